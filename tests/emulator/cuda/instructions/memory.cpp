@@ -1,0 +1,232 @@
+// Loads, stores, atomics and address conversion.
+
+#include <cstring>
+
+#include "fault.h"
+#include "instructions/lanewise.h"
+#include "machine/block.h"
+
+namespace attnjit::emulator {
+namespace {
+
+constexpr int widest_access = 16;
+
+template <class T, int Count>
+void load(Warp& warp, const Instruction& instruction, Mask active) {
+  Block& block = *warp.block;
+  std::array<Lanes<T>, Count> values{};
+  const Operand base = instruction.operands[Count];
+  for_each_lane(active, [&](int lane) {
+    Space space = instruction.space;
+    u64 address = address_in(warp, base, instruction.offsets[0], lane);
+    const std::byte* const place = block.locate(space, address, Count * sizeof(T), warp.thread(lane));
+    if (space == Space::shared) block.races.read(warp.thread(lane), block.shared_offset(place), Count * sizeof(T));
+    for (int i = 0; i < Count; ++i) std::memcpy(&values[i][lane], place + i * sizeof(T), sizeof(T));
+  });
+  for (int i = 0; i < Count; ++i) {
+    const Operand target = instruction.operands[i];
+    if constexpr (sizeof(T) >= 4) {
+      if (target.wide == (sizeof(T) == 8)) {
+        warp.commit(target, values[i], active);
+        continue;
+      }
+    }
+    for_each_lane(active, [&](int lane) { warp.set(target, lane, extend(values[i][lane], instruction.type)); });
+  }
+}
+
+std::byte* locate_writable(Warp& warp, const Instruction& instruction, Operand base, int bytes, int lane,
+                           Space& space) {
+  space = instruction.space;
+  u64 address = address_in(warp, base, instruction.offsets[0], lane);
+  std::byte* const place = warp.block->locate(space, address, bytes, warp.thread(lane));
+  if (space == Space::param || space == Space::constant) {
+    throw Fault(Fault::Kind::out_of_bounds, lane, "writes to read-only memory");
+  }
+  return place;
+}
+
+template <class T, int Count>
+void store(Warp& warp, const Instruction& instruction, Mask active) {
+  Block& block = *warp.block;
+  for_each_lane(active, [&](int lane) {
+    std::array<T, Count> values{};
+    for (int i = 0; i < Count; ++i) values[i] = static_cast<T>(warp.get(instruction.operands[i + 1], lane));
+    Space space{};
+    std::byte* const place = locate_writable(warp, instruction, instruction.operands[0], sizeof values, lane, space);
+    if (space == Space::shared) {
+      const bool same = std::memcmp(place, values.data(), sizeof values) == 0;
+      block.races.write(warp.thread(lane), block.shared_offset(place), sizeof values,
+                        same ? RaceDetector::Write::same_value : RaceDetector::Write::plain);
+    }
+    std::memcpy(place, values.data(), sizeof values);
+  });
+}
+
+template <class T>
+Handler transfer(bool loads, int count) {
+  if (count == 1) return loads ? load<T, 1> : store<T, 1>;
+  if (count == 2) return loads ? load<T, 2> : store<T, 2>;
+  if constexpr (4 * sizeof(T) <= widest_access) return loads ? load<T, 4> : store<T, 4>;
+  return nullptr;
+}
+
+/// Blocks run one at a time and every access takes effect at once, so no ordering is left to ask for.
+void ignore_ordering(Decoder& d) {
+  d.ignore({"volatile", "weak", "relaxed", "acquire", "release", "acq_rel", "sc", "cta", "gpu", "gl", "sys"});
+}
+
+Handler decode_transfer(Decoder& d) {
+  Instruction& instruction = d.instruction;
+  const bool loads = !d.is("st");
+  const int count = 1 << (d.take_one_of({"v2", "v4"}) + 1);
+  const bool has_policy = d.take("L2::cache_hint");
+  d.ignore_cache_hints();
+  ignore_ordering(d);
+  if (loads) d.values(instruction.type, count);
+  instruction.space = d.address(d.take_space());
+  if (!loads) {
+    d.values(instruction.type, count);
+    d.note_write(instruction.space, count * instruction.type.bytes());
+  }
+  if (has_policy) d.operands({b64});
+  switch (instruction.type.bytes()) {
+    case 1:
+      return transfer<std::uint8_t>(loads, count);
+    case 2:
+      return transfer<std::uint16_t>(loads, count);
+    case 4:
+      return transfer<u32>(loads, count);
+    case 8:
+      return transfer<u64>(loads, count);
+    default:
+      return nullptr;
+  }
+}
+
+enum class Update : std::uint8_t {
+  add,
+  min,
+  max,
+  bit_and,
+  bit_or,
+  bit_xor,
+  exchange,
+  compare_swap,
+  increment,
+  decrement
+};
+
+u64 add(u64 a, u64 b, Type type) {
+  if (type == f64) return std::bit_cast<u64>(std::bit_cast<double>(a) + std::bit_cast<double>(b));
+  if (type != f32) return a + b;
+  return std::bit_cast<u32>(std::bit_cast<float>(static_cast<u32>(a)) + std::bit_cast<float>(static_cast<u32>(b)));
+}
+
+u64 updated(Update update, Type type, u64 old, u64 value, u64 replacement) {
+  const bool is_less =
+      type.is_signed() ? static_cast<std::int64_t>(value) < static_cast<std::int64_t>(old) : value < old;
+  switch (update) {
+    case Update::add:
+      return add(old, value, type);
+    case Update::min:
+      return is_less ? value : old;
+    case Update::max:
+      return is_less ? old : value;
+    case Update::bit_and:
+      return old & value;
+    case Update::bit_or:
+      return old | value;
+    case Update::bit_xor:
+      return old ^ value;
+    case Update::exchange:
+      return value;
+    case Update::compare_swap:
+      return old == value ? replacement : old;
+    case Update::increment:
+      return old >= value ? 0 : old + 1;
+    case Update::decrement:
+      return old == 0 || old > value ? value : old - 1;
+  }
+  return old;
+}
+
+template <bool ReturnsOld>
+void atomic(Warp& warp, const Instruction& instruction, Mask active) {
+  const Type type = instruction.type;
+  const Operand* const sources = &instruction.operands[ReturnsOld ? 1 : 0];
+  for_each_lane(active, [&](int lane) {
+    Space space{};
+    std::byte* const place = locate_writable(warp, instruction, sources[0], type.bytes(), lane, space);
+    if (space == Space::shared) {
+      warp.block->races.write(warp.thread(lane), warp.block->shared_offset(place), type.bytes(),
+                              RaceDetector::Write::atomic);
+    }
+    u64 old = 0;
+    std::memcpy(&old, place, type.bytes());
+    const u64 result = updated(static_cast<Update>(instruction.mode), type, extend(old, type),
+                               extend(warp.get(sources[1], lane), type), warp.get(instruction.operands.back(), lane));
+    std::memcpy(place, &result, type.bytes());
+    if (ReturnsOld) warp.set(instruction.operands[0], lane, old);
+  });
+}
+
+Handler decode_atomic(Decoder& d) {
+  const Type type = d.instruction.type;
+  const int update = d.take_one_of({"add", "min", "max", "and", "or", "xor", "exch", "cas", "inc", "dec"});
+  if (update < 0 || (type.is_float() && type.width < 32)) return nullptr;
+  d.instruction.mode = update;
+  ignore_ordering(d);
+  if (d.is("atom")) d.operands({type});
+  d.instruction.space = d.address(d.take_space());
+  d.operands({type});
+  if (static_cast<Update>(update) == Update::compare_swap) d.operands({type});
+  d.note_write(d.instruction.space, type.bytes());
+  return d.is("atom") ? atomic<true> : atomic<false>;
+}
+
+template <u64 Start>
+Handler convert_address(Decoder& d) {
+  if (d.take("to")) return lanewise<u64, u64>(d, [](u64 address) { return address - Start; });
+  return lanewise<u64, u64>(d, [](u64 address) { return address + Start; });
+}
+
+Handler decode_address_conversion(Decoder& d) {
+  switch (d.take_space()) {
+    case Space::shared:
+      return convert_address<u64{shared_window} << window_bits>(d);
+    case Space::local:
+      return convert_address<u64{local_window} << window_bits>(d);
+    case Space::param:
+      return convert_address<u64{param_window} << window_bits>(d);
+    default:
+      return convert_address<0>(d);
+  }
+}
+
+void no_effect(Warp&, const Instruction&, Mask) {}
+
+}  // namespace
+
+Handler decode_memory(Decoder& d) {
+  if (d.is("ld") || d.is("ldu") || d.is("st")) return decode_transfer(d);
+  if (d.is("atom") || d.is("red")) return decode_atomic(d);
+  if (d.is("cvta")) return decode_address_conversion(d);
+  if (d.is("membar") || d.is("fence")) {
+    ignore_ordering(d);
+    return no_effect;
+  }
+  if (d.is("prefetch")) {
+    d.ignore({"L1", "L2"});
+    d.ignore_cache_hints();
+    d.address(d.take_space());
+    return no_effect;
+  }
+  if (d.is("nanosleep")) {
+    d.operands({b32});
+    return no_effect;
+  }
+  return nullptr;
+}
+
+}  // namespace attnjit::emulator

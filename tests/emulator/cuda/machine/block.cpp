@@ -1,0 +1,193 @@
+#include "machine/block.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <numeric>
+#include <string>
+
+#include "fault.h"
+
+namespace attnjit::emulator {
+namespace {
+
+/// A block that runs longer is taken to be spinning on something that will never come.
+constexpr std::int64_t most_instructions = std::int64_t{1} << 28;
+
+Dimensions unflatten(std::uint64_t index, const Dimensions& sides) {
+  return {static_cast<std::uint32_t>(index % sides[0]), static_cast<std::uint32_t>(index / sides[0] % sides[1]),
+          static_cast<std::uint32_t>(index / sides[0] / sides[1])};
+}
+
+std::string describe(const Dimensions& at) {
+  return "(" + std::to_string(at[0]) + "," + std::to_string(at[1]) + "," + std::to_string(at[2]) + ")";
+}
+
+std::string describe(Fault::Kind kind) {
+  constexpr std::array names = {"out-of-bounds access",
+                                "misaligned access",
+                                "read of unwritten shared memory",
+                                "shared-memory race",
+                                "deadlock",
+                                "illegal instruction",
+                                "trap"};
+  return names.at(static_cast<std::size_t>(kind));
+}
+
+}  // namespace
+
+Block::Block(const Launch& of_launch, GlobalMemory& memory, Schedule chosen)
+    : launch(of_launch),
+      program(*launch.program),
+      global(memory),
+      schedule(chosen),
+      parameters(launch.parameters),
+      shared(program.static_shared_bytes + launch.dynamic_shared_bytes),
+      local(program.local_bytes * launch.threads()),
+      warps((launch.threads() + warp_size - 1) / warp_size),
+      races(shared.size(), program.smallest_shared_write, static_cast<int>(warps.size())) {
+  Warp::Row unset{};
+  unset.words.fill(~0U);
+  for (Warp& warp : warps) {
+    warp.block = this;
+    warp.index = static_cast<int>(&warp - warps.data());
+    warp.rows.assign(program.rows, unset);
+    fill_constant_rows(warp);
+  }
+}
+
+void Block::fill_constant_rows(Warp& warp) const {
+  for (int lane = 0; lane < warp_size; ++lane) {
+    const auto set = [&](int row, std::uint32_t value) { warp.rows[row].words[lane] = value; };
+    const Dimensions thread = unflatten(warp.thread(lane), launch.block);
+    for (int axis = 0; axis < 3; ++axis) {
+      set(tid_row + axis, thread[axis]);
+      set(ntid_row + axis, launch.block[axis]);
+      set(nctaid_row + axis, launch.grid[axis]);
+    }
+    const Mask own = Mask{1} << lane;
+    set(laneid_row, lane);
+    set(warpid_row, warp.index);
+    set(lanemask_eq_row, own);
+    set(lanemask_lt_row, own - 1);
+    set(lanemask_le_row, own | (own - 1));
+    set(lanemask_gt_row, ~(own | (own - 1)));
+    set(lanemask_ge_row, ~(own - 1));
+    set(dynamic_smem_size_row, launch.dynamic_shared_bytes);
+    for (const Literal& literal : program.literals) warp.set(literal.place, lane, literal.bits);
+  }
+}
+
+void Block::run(const Dimensions& index) {
+  races.start_block();
+  barriers = {};
+  std::ranges::fill(local, std::byte{0xFF});
+  for (Warp& warp : warps) {
+    const int threads = std::min(warp_size, static_cast<int>(launch.threads()) - warp.thread(0));
+    warp.start(all_lanes >> (warp_size - threads));
+    for (int axis = 0; axis < 3; ++axis) warp.rows[ctaid_row + axis].words.fill(index[axis]);
+    live_warps_ |= Mask{1} << warp.index;
+  }
+  turn_ = schedule.warps == Schedule::Order::descending ? 0 : warps.size() - 1;
+  try {
+    run_warps();
+  } catch (const Fault& fault) {
+    const Warp& warp = warps[turn_];
+    throw Fault(fault.kind, fault.lane,
+                describe(fault.kind) + " in kernel " + program.name + ", block " + describe(index) + ", thread " +
+                    describe(unflatten(warp.thread(fault.lane), launch.block)) + ", PTX line " +
+                    std::to_string(warp.current->line) + ": " + fault.what());
+  }
+}
+
+Warp* Block::next_warp() {
+  std::size_t candidate = turn_;
+  if (schedule.warps == Schedule::Order::scattered) {
+    random_ = random_ * 6364136223846793005U + 1442695040888963407U;
+    candidate = random_ >> 40;
+  }
+  const std::size_t step = schedule.warps == Schedule::Order::descending ? warps.size() - 1 : 1;
+  for (std::size_t tried = 0; tried < warps.size(); ++tried) {
+    candidate = (candidate + step) % warps.size();
+    if (!warps[candidate].can_run()) continue;
+    turn_ = candidate;
+    return &warps[turn_];
+  }
+  return nullptr;
+}
+
+void Block::run_warps() {
+  std::int64_t spent = 0;
+  while (Warp* const warp = next_warp()) {
+    spent += warp->run(schedule.turn);
+    if (spent > most_instructions && warp->alive != 0) {
+      throw Fault(Fault::Kind::deadlock, std::countr_zero(warp->alive),
+                  "the block is still running after " + std::to_string(most_instructions) + " warp instructions");
+    }
+  }
+  if (live_warps_ == 0) return;
+  // A warp whose lanes cannot meet is the cause, and those waiting for it at a barrier only the effect.
+  for (Warp& warp : warps) {
+    if (warp.alive == 0 || warp.parked) continue;
+    turn_ = warp.index;
+    warp.current = &program.code[warp.paths.back().position];
+    throw Fault(Fault::Kind::deadlock, std::countr_zero(warp.paths.back().lanes),
+                "waits for lanes of its warp that wait at PTX line " +
+                    std::to_string(program.code[warp.paths.front().position].line));
+  }
+  turn_ = std::countr_zero(live_warps_);
+  throw Fault(Fault::Kind::deadlock, std::countr_zero(warps[turn_].alive), "too few threads reach the barrier");
+}
+
+void Block::try_release(Barrier& barrier) {
+  const bool whole_block = barrier.expected_threads == 0;
+  const auto arrived_threads = static_cast<std::uint32_t>(std::popcount(barrier.arrived) * warp_size);
+  if (whole_block ? (live_warps_ & ~barrier.arrived) != 0 : arrived_threads < barrier.expected_threads) return;
+  for_each_lane(barrier.waiting, [&](int index) {
+    Warp& warp = warps[index];
+    races.acquire(index, barrier.clock);
+    if (whole_block) races.acquire(index, retired_clock_);
+    if (barrier.on_release != nullptr) barrier.on_release(warp, *warp.current, warp.alive);
+    warp.parked = false;
+  });
+  barrier = {};
+}
+
+void Block::retire(const Warp& warp) {
+  live_warps_ &= ~(Mask{1} << warp.index);
+  races.release(warp.index, retired_clock_);
+  for (Barrier& barrier : barriers) {
+    if (barrier.arrived != 0) try_release(barrier);
+  }
+}
+
+void Block::reject_access(Space space, std::uint64_t address, int bytes, int thread) const {
+  std::string place;
+  if (space == Space::shared) {
+    place = "shared byte " + std::to_string(static_cast<std::int64_t>(address - shared_base)) + " of " +
+            std::to_string(shared.size());
+  } else if (space == Space::local || space == Space::param) {
+    place = (space == Space::local ? "local byte " : "parameter byte ") + std::to_string(address) + " of " +
+            std::to_string(space == Space::local ? program.local_bytes : parameters.size());
+  } else {
+    std::array<char, 24> digits{};
+    std::snprintf(digits.data(), digits.size(), "0x%llx", static_cast<unsigned long long>(address));
+    place = std::string("global address ") + digits.data();
+  }
+  throw Fault(address % bytes != 0 ? Fault::Kind::misaligned : Fault::Kind::out_of_bounds, thread % warp_size,
+              std::to_string(bytes) + " bytes at " + place);
+}
+
+void execute(const Launch& launch, GlobalMemory& memory, Schedule schedule) {
+  const std::uint64_t count = std::uint64_t{launch.grid[0]} * launch.grid[1] * launch.grid[2];
+  // Any step that is coprime with the count visits every block once.
+  std::uint64_t step = schedule.blocks == Schedule::Order::descending ? count - 1 : 1;
+  if (schedule.blocks == Schedule::Order::scattered) step = count / 3 + 1;
+  while (std::gcd(step, count) != 1) ++step;
+  std::uint64_t index = schedule.blocks == Schedule::Order::ascending ? 0 : step % count;
+  Block block(launch, memory, schedule);
+  for (std::uint64_t done = 0; done < count; ++done, index = (index + step) % count) {
+    block.run(unflatten(index, launch.grid));
+  }
+}
+
+}  // namespace attnjit::emulator

@@ -1,0 +1,110 @@
+#include "machine/warp.h"
+
+#include <algorithm>
+
+#include "fault.h"
+#include "machine/block.h"
+
+namespace attnjit::emulator {
+namespace {
+
+template <class T>
+void blend_lanes(Lanes<T>& target, const T* __restrict values, Mask active) {
+  for (int lane = 0; lane < warp_size; ++lane) {
+    const T keep = T{(active >> lane) & 1} - 1;
+    target[lane] = (target[lane] & keep) | (values[lane] & ~keep);
+  }
+}
+
+}  // namespace
+
+void Warp::blend(Operand operand, const void* values, Mask active) {
+  if (operand.wide) {
+    blend_lanes(lanes<std::uint64_t>(operand), static_cast<const std::uint64_t*>(values), active);
+  } else {
+    blend_lanes(lanes<std::uint32_t>(operand), static_cast<const std::uint32_t*>(values), active);
+  }
+}
+
+Mask Warp::truth(Operand predicate) {
+  const Lanes<std::uint32_t>& values = lanes<bool>(predicate);
+  Mask mask = 0;
+  for (int lane = 0; lane < warp_size; ++lane) mask |= (values[lane] & 1) << lane;
+  return predicate.negated ? ~mask : mask;
+}
+
+void Warp::start(Mask threads) {
+  alive = threads;
+  paths = {{0, threads}};
+  for (std::vector<PendingCopy>& pending : copies) pending.clear();
+}
+
+bool Warp::can_run() const { return !parked && !std::ranges::all_of(paths, &Path::stalled); }
+
+void Warp::add_path(Path path) {
+  if (path.lanes == 0) return;
+  auto place = paths.begin();
+  while (place != paths.end() && place->position > path.position) ++place;
+  if (place != paths.end() && place->position == path.position) {
+    *place = {path.position, place->lanes | path.lanes};
+  } else {
+    paths.insert(place, path);
+  }
+}
+
+/// Executes an instruction that may split, stall, park or end the path.
+void Warp::steer(Path path, Mask active) {
+  add_path({path.position + 1, path.lanes & ~active});
+  if (current->flow == Flow::branch) return add_path({current->mode, active});
+  if (current->flow == Flow::exit) {
+    alive &= ~active;
+    for (Path& other : paths) other.stalled = false;
+    if (alive == 0) block->retire(*this);
+    return;
+  }
+  Mask needed = all_lanes;
+  if (current->flow == Flow::members) {
+    const Lanes<Mask>& members = lanes<Mask>(current->operands.back());
+    needed = 0;
+    for_each_lane(active, [&](int lane) {
+      if (((members[lane] >> lane) & 1) == 0) throw Fault(Fault::Kind::illegal, lane, "not in its own member mask");
+      needed |= members[lane];
+    });
+  }
+  if (current->flow == Flow::whole_warp && alive != all_lanes) {
+    throw Fault(Fault::Kind::illegal, std::countr_zero(active), "the instruction needs all 32 lanes of the warp");
+  }
+  if ((needed & alive & ~active) != 0) return add_path({path.position, active, true});
+  current->handler(*this, *current, active);
+  add_path({path.position + 1, active});
+}
+
+std::int64_t Warp::run(std::int64_t budget) {
+  const Instruction* const code = block->program.code.data();
+  std::int64_t spent = 0;
+  while (spent < budget && can_run()) {
+    auto chosen = paths.end() - 1;
+    while (chosen->stalled) --chosen;
+    Path path = *chosen;
+    const std::uint32_t meeting = chosen == paths.begin() ? ~0U : (chosen - 1)->position;
+    paths.erase(chosen);
+    for (;; ++path.position) {
+      if (path.position == meeting || spent >= budget) {
+        add_path(path);
+        break;
+      }
+      ++spent;
+      current = &code[path.position];
+      const Mask active = current->guarded ? path.lanes & truth(current->guard) : path.lanes;
+      if (active == 0) continue;
+      if (current->flow != Flow::plain && (current->flow != Flow::whole_warp || active != all_lanes)) {
+        steer(path, active);
+        break;
+      }
+      current->handler(*this, *current, active);
+    }
+  }
+  return spent;
+}
+
+}  // namespace attnjit::emulator
