@@ -185,6 +185,9 @@ Handler decode_bits(Decoder& d) {
   if (d.is("lop3")) {
     return lanewise<u32, u32, u32, u32, u32>(d, [](u32 a, u32 b, u32 c, u32 table) { return look_up(a, b, c, table); });
   }
+  if (d.is("bmsk") && d.take("clamp")) {
+    return lanewise<u32, u32, u32>(d, [](u32 start, u32 length) { return start < 32 ? low_bits(length) << start : 0; });
+  }
   if (d.is("shf")) {
     const bool clamp = d.take_one_of({"wrap", "clamp"}) == 1;
     if (d.take("l")) return clamp ? funnel_shift<true, true>(d) : funnel_shift<true, false>(d);

@@ -130,7 +130,7 @@ template <class T>
 T greater(T a, T b) {
   using Bits = std::conditional_t<sizeof(T) == 4, u32, u64>;
   const auto tie = std::bit_cast<T>(std::bit_cast<Bits>(a) & std::bit_cast<Bits>(b));
-  const T larger = (a > b) | std::isnan(b) ? a : b;
+  const T larger = a > b || std::isnan(b) ? a : b;
   return a == b ? tie : larger;
 }
 

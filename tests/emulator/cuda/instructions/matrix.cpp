@@ -19,13 +19,10 @@ void load_matrices(Warp& warp, const Instruction& instruction, Mask) {
   Block& block = *warp.block;
   const auto count = static_cast<int>(instruction.mode);
   std::array<Matrix, 4> matrices;  // NOLINT(cppcoreguidelines-pro-type-member-init): those used are filled.
+  const Mask suppliers = all_lanes >> (warp_size - count * side);
+  const Lanes<u32> offsets = block.read_shared(warp, instruction, instruction.operands[count], suppliers, row_bytes);
   for (int lane = 0; lane < count * side; ++lane) {
-    Space space = instruction.space;
-    u64 address = address_in(warp, instruction.operands[count], instruction.offsets[0], lane);
-    const std::byte* const row = block.locate(space, address, row_bytes, warp.thread(lane));
-    if (space != Space::shared) block.reject_access(space, address, row_bytes, warp.thread(lane));
-    block.races.read(warp.thread(lane), block.shared_offset(row), row_bytes);
-    std::memcpy(&matrices[lane / side][lane % side], row, row_bytes);
+    std::memcpy(&matrices[lane / side][lane % side], &block.shared[offsets[lane]], row_bytes);
   }
   for (int i = 0; i < count; ++i) {
     Matrix matrix = matrices[i];
@@ -43,6 +40,18 @@ template <float (*Decode)(u32)>
 Piece unpack(const Lanes<u32>& words) {
   const auto halves = std::bit_cast<std::array<std::uint16_t, side * side>>(words);
   Piece piece;  // NOLINT(cppcoreguidelines-pro-type-member-init): every element is set.
+#ifdef __F16C__
+  if constexpr (Decode == from_f16) {
+    using Halves [[gnu::vector_size(2 * side)]] = short;
+    for (int i = 0; i < side * side; i += side) {
+      Halves row;
+      std::memcpy(&row, &halves[i], sizeof row);
+      const auto floats = __builtin_ia32_vcvtph2ps256(row);
+      std::memcpy(&piece[i], &floats, sizeof floats);
+    }
+    return piece;
+  }
+#endif
   for (int i = 0; i < side * side; ++i) piece[i] = Decode(halves[i]);
   return piece;
 }

@@ -16,13 +16,28 @@ void load(Warp& warp, const Instruction& instruction, Mask active) {
   Block& block = *warp.block;
   std::array<Lanes<T>, Count> values{};
   const Operand base = instruction.operands[Count];
-  for_each_lane(active, [&](int lane) {
-    Space space = instruction.space;
-    u64 address = address_in(warp, base, instruction.offsets[0], lane);
-    const std::byte* const place = block.locate(space, address, Count * sizeof(T), warp.thread(lane));
-    if (space == Space::shared) block.races.read(warp.thread(lane), block.shared_offset(place), Count * sizeof(T));
+  constexpr int bytes = Count * sizeof(T);
+  const auto fetch = [&](int lane, const std::byte* place) {
     for (int i = 0; i < Count; ++i) std::memcpy(&values[i][lane], place + i * sizeof(T), sizeof(T));
-  });
+  };
+  if (instruction.space == Space::shared) {
+    const Lanes<u32> offsets = block.read_shared(warp, instruction, base, active, bytes);
+    const std::byte* const shared = block.shared.data();
+    for (int lane = 0; lane < warp_size; ++lane) fetch(lane, shared + offsets[lane]);
+  } else {
+    Lanes<u32> offsets{};
+    Mask in_shared = 0;  // A generic address may lead anywhere.
+    for_each_lane(active, [&](int lane) {
+      Space space = instruction.space;
+      u64 address = address_in(warp, base, instruction.offsets[0], lane);
+      const std::byte* const place = block.locate(space, address, bytes, warp.thread(lane));
+      fetch(lane, place);
+      if (space != Space::shared) return;
+      offsets[lane] = block.shared_offset(place);
+      in_shared |= Mask{1} << lane;
+    });
+    if (in_shared != 0) block.races.read(warp.index, in_shared, offsets, bytes);
+  }
   for (int i = 0; i < Count; ++i) {
     const Operand target = instruction.operands[i];
     if constexpr (sizeof(T) >= 4) {
@@ -204,6 +219,24 @@ Handler decode_address_conversion(Decoder& d) {
   }
 }
 
+template <u64 First, u64 Last = First>
+Handler test_window(Decoder& d) {
+  return lanewise<u32, u64>(d, [](u64 address) { return (address >> window_bits) - First <= Last - First; });
+}
+
+Handler decode_space_test(Decoder& d) {
+  switch (d.take_space()) {
+    case Space::shared:
+      return test_window<shared_window>(d);
+    case Space::local:
+      return test_window<local_window>(d);
+    case Space::global:
+      return test_window<first_allocation_window, ~u64{0}>(d);
+    default:
+      return nullptr;
+  }
+}
+
 void no_effect(Warp&, const Instruction&, Mask) {}
 
 }  // namespace
@@ -212,6 +245,7 @@ Handler decode_memory(Decoder& d) {
   if (d.is("ld") || d.is("ldu") || d.is("st")) return decode_transfer(d);
   if (d.is("atom") || d.is("red")) return decode_atomic(d);
   if (d.is("cvta")) return decode_address_conversion(d);
+  if (d.is("isspacep")) return decode_space_test(d);
   if (d.is("membar") || d.is("fence")) {
     ignore_ordering(d);
     return no_effect;

@@ -142,10 +142,10 @@ void Block::try_release(Barrier& barrier) {
   const bool whole_block = barrier.expected_threads == 0;
   const auto arrived_threads = static_cast<std::uint32_t>(std::popcount(barrier.arrived) * warp_size);
   if (whole_block ? (live_warps_ & ~barrier.arrived) != 0 : arrived_threads < barrier.expected_threads) return;
+  if (whole_block && barrier.waiting == live_warps_) races.synchronise_block();
   for_each_lane(barrier.waiting, [&](int index) {
     Warp& warp = warps[index];
     races.acquire(index, barrier.clock);
-    if (whole_block) races.acquire(index, retired_clock_);
     if (barrier.on_release != nullptr) barrier.on_release(warp, *warp.current, warp.alive);
     warp.parked = false;
   });
@@ -154,10 +154,40 @@ void Block::try_release(Barrier& barrier) {
 
 void Block::retire(const Warp& warp) {
   live_warps_ &= ~(Mask{1} << warp.index);
-  races.release(warp.index, retired_clock_);
   for (Barrier& barrier : barriers) {
     if (barrier.arrived != 0) try_release(barrier);
   }
+}
+
+Lanes<std::uint32_t> Block::read_shared(Warp& warp, const Instruction& instruction, Operand base, Mask active,
+                                        int bytes) {
+  Lanes<std::uint32_t> offsets{};
+  const auto all_valid = [&]<class Address>(const Lanes<Address>& addresses) {
+    const auto displacement = static_cast<Address>(instruction.offsets[0] - shared_base);
+    Address any_bits = 0;
+    std::uint32_t highest = 0;
+    for (int lane = 0; lane < warp_size; ++lane) {
+      const Address offset = (addresses[lane] + displacement) & -Address{(active >> lane) & 1};
+      offsets[lane] = static_cast<std::uint32_t>(offset);
+      highest = std::max(highest, static_cast<std::uint32_t>(offset));
+      any_bits |= offset;
+    }
+    return std::uint64_t{highest} + bytes <= shared.size() && any_bits <= ~0U && (any_bits & (bytes - 1)) == 0;
+  };
+  const bool vouched_for =
+      instruction.space == Space::shared &&
+      (base.wide ? all_valid(warp.lanes<std::uint64_t>(base)) : all_valid(warp.lanes<std::uint32_t>(base)));
+  if (!vouched_for) {
+    for_each_lane(active, [&](int lane) {
+      Space space = instruction.space;
+      std::uint64_t address = address_in(warp, base, instruction.offsets[0], lane);
+      const std::byte* const place = locate(space, address, bytes, warp.thread(lane));
+      if (space != Space::shared) reject_access(space, address, bytes, warp.thread(lane));
+      offsets[lane] = shared_offset(place);
+    });
+  }
+  races.read(warp.index, active, offsets, bytes);
+  return offsets;
 }
 
 void Block::reject_access(Space space, std::uint64_t address, int bytes, int thread) const {

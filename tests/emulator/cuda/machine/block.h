@@ -34,7 +34,7 @@ struct Block {
   void retire(const Warp& warp);
 
   /// The host bytes behind an aligned access. A generic `space` and `address` are replaced by the specific ones.
-  std::byte* locate(Space& space, std::uint64_t& address, int bytes, int thread) {
+  [[gnu::always_inline]] std::byte* locate(Space& space, std::uint64_t& address, int bytes, int thread) {
     if (space == Space::generic) resolve(space, address);
     std::byte* found = nullptr;
     const auto within = [&](std::byte* start, std::uint64_t size, std::uint64_t offset) {
@@ -56,6 +56,9 @@ struct Block {
     if (found == nullptr || (address & (bytes - 1)) != 0) reject_access(space, address, bytes, thread);
     return found;
   }
+
+  /// Checks and records a whole warp's read of shared memory. Returns offsets into `shared`, zero for idle lanes.
+  Lanes<std::uint32_t> read_shared(Warp& warp, const Instruction& instruction, Operand base, Mask active, int bytes);
 
   std::uint32_t shared_offset(const std::byte* place) const {
     return static_cast<std::uint32_t>(place - shared.data());
@@ -97,7 +100,6 @@ struct Block {
   void run_warps();
 
   Mask live_warps_ = 0;
-  RaceDetector::Clock retired_clock_{};
   std::size_t turn_ = 0;  ///< The warp that ran last.
   std::uint64_t random_ = 1;
 };

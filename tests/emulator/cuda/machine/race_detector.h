@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "ptx/program.h"
+#include "machine/warp.h"
 
 namespace attnjit::emulator {
 
@@ -29,27 +29,14 @@ class RaceDetector {
 
   void start_block();
 
-  void read(int thread, std::uint32_t offset, int bytes) {
-    switch (bytes >> cell_shift_) {
-      case 16:
-        return read_cells<16>(thread, offset >> cell_shift_);
-      case 8:
-        return read_cells<8>(thread, offset >> cell_shift_);
-      case 4:
-        return read_cells<4>(thread, offset >> cell_shift_);
-      case 2:
-        return read_cells<2>(thread, offset >> cell_shift_);
-      default:
-        return read_cells<1>(thread, offset >> cell_shift_);
-    }
-  }
-
+  void read(int warp, Mask lanes, const Lanes<std::uint32_t>& offsets, int bytes);
   void write(int thread, std::uint32_t offset, int bytes, Write kind);
   void land(int thread, std::uint32_t offset, int bytes);
 
   /// Orders the past of `warp` before the future of any warp that acquires `clock`.
   void release(int warp, Clock& clock);
   void acquire(int warp, const Clock& clock);
+  void synchronise_block();
   void synchronise_warp(int warp);
   /// Orders the past of `members` before the future of `thread`, in the same warp.
   void synchronise_lanes(int thread, Mask members);
@@ -66,29 +53,13 @@ class RaceDetector {
     std::vector<Mask> readers;  ///< ...and the lanes that have read it since the warp last synchronised.
   };
 
-  /// A fixed count lets the compiler treat the cells as one vector.
   template <int Count>
-  void read_cells(int thread, std::size_t first) {
-    WarpState& state = warps_[thread / warp_size];
-    const Time* const __restrict written_at = &written_at_[first];
-    Time* const __restrict read_at = &state.read_at[first];
-    Mask* const __restrict readers = &state.readers[first];
-    const Time start = block_start_;
-    const Time span = state.settled - start;
-    const Time synchronised = state.clock[thread / warp_size];
-    const Time now = now_;
-    Mask doubtful = 0;
-#pragma GCC unroll 1
-    for (int i = 0; i < Count; ++i) {
-      doubtful |= written_at[i] - start >= span ? 1 : 0;
-      readers[i] = (readers[i] & (read_at[i] < synchronised ? 0 : all_lanes)) | Mask{1} << thread % warp_size;
-      read_at[i] = now;
-    }
-    if (doubtful != 0) check_read(thread, first, Count);
-  }
-
+  void read_cells(int warp, Mask lanes, const Lanes<std::uint32_t>& offsets);
+  template <int Count>
+  void write_cells(int thread, std::size_t first, Write kind);
   bool is_ordered(int earlier_thread, Time time, int thread) const;
   void check_read(int thread, std::size_t first, int count) const;
+  void check_write(int thread, std::size_t cell, Write kind) const;
   void check_last_write(int thread, std::size_t cell, const char* verb) const;
   void check_last_reads(int thread, std::size_t cell) const;
   [[noreturn]] void report(int thread, std::size_t cell, const char* verb, int other, const char* other_did) const;

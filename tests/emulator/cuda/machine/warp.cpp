@@ -65,11 +65,15 @@ void Warp::steer(Path path, Mask active) {
   Mask needed = all_lanes;
   if (current->flow == Flow::members) {
     const Lanes<Mask>& members = lanes<Mask>(current->operands.back());
+    Mask included = 0;
     needed = 0;
-    for_each_lane(active, [&](int lane) {
-      if (((members[lane] >> lane) & 1) == 0) throw Fault(Fault::Kind::illegal, lane, "not in its own member mask");
-      needed |= members[lane];
-    });
+    for (int lane = 0; lane < warp_size; ++lane) {
+      included |= members[lane] & Mask{1} << lane;
+      needed |= members[lane] & -((active >> lane) & 1);
+    }
+    if ((active & ~included) != 0) {
+      throw Fault(Fault::Kind::illegal, std::countr_zero(active & ~included), "not in its own member mask");
+    }
   }
   if (current->flow == Flow::whole_warp && alive != all_lanes) {
     throw Fault(Fault::Kind::illegal, std::countr_zero(active), "the instruction needs all 32 lanes of the warp");

@@ -71,7 +71,7 @@ class Tokens {
 
   void scan() {
     while (const std::size_t blank = blank_length()) {
-      line_ += static_cast<int>(std::count(rest_.data(), rest_.data() + blank, '\n'));
+      line_ += static_cast<int>(std::ranges::count(rest_.substr(0, blank), '\n'));
       rest_.remove_prefix(blank);
     }
     token_ = rest_.substr(0, token_length());
@@ -99,6 +99,8 @@ class Parser : Tokens {
         skip_line();
       } else if (take(".section")) {
         skip_past("}");
+      } else if (take(".pragma")) {
+        skip_past(";");
       } else {
         definition(result);
       }

@@ -87,3 +87,42 @@ TEST_CASE("stream capture") {
     CHECK(cuStreamEndCapture(stream, &graph) == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
   }
 }
+
+TEST_CASE("a 4 KiB structure arrives by value, in a CUBIN for each architecture") {
+  for (const char* architecture : {"sm_75", "sm_90a"}) {
+    const Gpu gpu(architecture);
+    const std::string cubin = compile("", R"(
+      struct Arguments { unsigned* out; unsigned values[1022]; };
+      extern "C" __global__ void pick(const __grid_constant__ Arguments a) { *a.out = a.values[a.values[0]]; })",
+                                      architecture);
+    CUmodule module = nullptr;
+    CUfunction pick = nullptr;
+    REQUIRE_OK(cuModuleLoadData(&module, cubin.c_str()));
+    REQUIRE_OK(cuModuleGetFunction(&pick, module, "pick"));
+    struct {
+      CUdeviceptr out = upload({0});
+      std::array<unsigned, 1022> values = {1021};
+    } arguments;
+    arguments.values.back() = 7;
+    void* parameter = &arguments;
+    REQUIRE_OK(cuLaunchKernel(pick, 1, 1, 1, 1, 1, 1, 0, nullptr, &parameter, nullptr));
+    CHECK(download(arguments.out, 1) == Words{7});
+    REQUIRE_OK(cuModuleUnload(module));
+    CHECK(cuLaunchKernel(pick, 1, 1, 1, 1, 1, 1, 0, nullptr, &parameter, nullptr) == CUDA_ERROR_INVALID_HANDLE);
+  }
+}
+
+TEST_CASE("events have a time only once they are recorded") {
+  const Gpu gpu;
+  CUevent start = nullptr;
+  CUevent end = nullptr;
+  float milliseconds = -1;
+  REQUIRE_OK(cuEventCreate(&start, 0));
+  REQUIRE_OK(cuEventCreate(&end, 0));
+  REQUIRE_OK(cuEventRecord(start, nullptr));
+  CHECK(cuEventElapsedTime(&milliseconds, start, end) == CUDA_ERROR_INVALID_HANDLE);
+  REQUIRE_OK(cuEventRecord(end, nullptr));
+  REQUIRE_OK(cuEventSynchronize(end));
+  REQUIRE_OK(cuEventElapsedTime(&milliseconds, start, end));
+  CHECK(milliseconds >= 0);
+}

@@ -76,6 +76,21 @@ TEST_CASE("an asynchronous copy needs its wait and then a barrier") {
                {"out-of-bounds", "has not waited", "out-of-bounds", "has not waited", "shared", "has not waited"});
 }
 
+TEST_CASE("a named barrier orders only what came before the arrival") {
+  check_faults(R"(
+    if (t < 32) {
+      if (n == 1) asm volatile("bar.arrive 1, 64;" ::: "memory");
+      s[t] = data[t];
+      s[32 + t] = data[32 + t];
+      if (n != 1) asm volatile("bar.arrive 1, 64;" ::: "memory");
+    } else {
+      asm volatile("bar.sync 1, 64;" ::: "memory");
+      data[t] = s[63 - t];
+      data[t - 32] = s[95 - t];
+    })",
+               {"shared"});
+}
+
 TEST_CASE("deadlocks are reported") {
   check_faults(R"(
     s[t] = data[t];

@@ -32,6 +32,9 @@ TEST_CASE("single instructions at their edges") {
       {"lop3.b32 r, 0xF0, 0xCC, 0xAA, 0x6A", 0x6A},
       {"shf.l.wrap.b32 r, 0x80000000, 1, 33", 3},
       {"brev.b32 r, 6; clz.b32 r, r", 1},
+      {"bmsk.clamp.b32 r, 28, 8", 0xF0000000},
+      {"cvta.shared.u64 d, 1024; isspacep.shared p, d; selp.b32 r, 1, 2, p", 1},
+      {"mov.b32 r, 5; table: .branchtargets one, two; brx.idx 1, table; one: mov.b32 r, 0; two: add.s32 r, r, 1", 6},
       {"bfind.s32 r, -5", 2},
       {"cvt.sat.u8.s32 r, 300", 255},
       {"cvt.rmi.s32.f32 r, -1.5", -2},
@@ -105,6 +108,23 @@ TEST_CASE("diverged lanes meet again, through loops, calls and early exits") {
   for (int schedule = 0; schedule < 4; ++schedule) CHECK(results(cubin, Words(120), 40, 96, schedule) == expected);
 }
 
+TEST_CASE("shuffles and votes keep to their segments") {
+  const std::string cubin = compile(R"(
+    data[t] = __shfl_up_sync(~0u, t, 3, 8);
+    data[32 + t] = __shfl_down_sync(~0u, t, 3, 16);
+    data[64 + t] = __shfl_sync(~0u, t, 5, 4);
+    const unsigned half = 0xFFFFu << (t & 16);
+    data[96 + t] = __any_sync(half, t == 3) + 2 * __all_sync(half, t > 3) + 4 * __reduce_add_sync(half, t);)");
+  Words expected(128);
+  for (int t = 0; t < 32; ++t) {
+    expected[t] = t % 8 >= 3 ? t - 3 : t;
+    expected[32 + t] = t % 16 < 13 ? t + 3 : t;
+    expected[64 + t] = t / 4 * 4 + 1;
+    expected[96 + t] = t < 16 ? 1 + 4 * 120 : 2 + 4 * 376;
+  }
+  CHECK(results(cubin, Words(128), 0, 32) == expected);
+}
+
 TEST_CASE("ldmatrix and mma.sync multiply matrices") {
   const std::string cubin = compile(R"(
     __shared__ __align__(16) unsigned short s[2][16][16];
@@ -125,8 +145,7 @@ TEST_CASE("ldmatrix and mma.sync multiply matrices") {
     if (n == 1) MMA("m16n8k16.row.col.f32.f16.f16", "{%4,%5,%6,%7},{%8,%9}");
     if (n == 2) MMA("m16n8k8.row.col.f32.f16.f16", "{%4,%5},{%8}");
     if (n == 2) MMA("m16n8k8.row.col.f32.f16.f16", "{%6,%7},{%9}");
-    for (int i = 0; i < 4; ++i) data[(t / 4 + i / 2 * 8) * 8 + t % 4 * 2 + i % 2] = c[i];)",
-                                    "");
+    for (int i = 0; i < 4; ++i) data[(t / 4 + i / 2 * 8) * 8 + t % 4 * 2 + i % 2] = c[i];)");
   Words data(512);
   for (std::uint32_t i = 0; i < 512; ++i) data[i] = i * i % 101;
   Words expected = data;

@@ -5,7 +5,7 @@ import triton.language as tl
 
 
 @triton.jit
-def attention(q, k, v, out, tokens, scale, HEAD: tl.constexpr, ROWS: tl.constexpr, KEYS: tl.constexpr):  # type: ignore[no-untyped-def]
+def attention(q, k, v, out, tokens, scale, HEAD: tl.constexpr, ROWS: tl.constexpr, KEYS: tl.constexpr):
     rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     channels = tl.program_id(1) * tokens * HEAD + tl.arange(0, HEAD)[None, :]
     query = tl.load(q + rows[:, None] * HEAD + channels, mask=rows[:, None] < tokens, other=0.0)
