@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+namespace attnjit {
+
+/// A file of the source tree, compiled in by cmake/Embed.cmake.
+struct EmbeddedFile {
+  std::string_view name;
+  std::string_view text;
+};
+
+std::span<const EmbeddedFile> embedded_specs();
+
+}  // namespace attnjit

@@ -1,0 +1,81 @@
+#include "support/files.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <memory>
+#include <random>
+#include <system_error>
+
+#include <dlfcn.h>
+#ifdef __linux__
+#include <link.h>
+#endif
+
+#include "support/errors.h"
+
+namespace attnjit {
+namespace fs = std::filesystem;
+namespace {
+
+std::error_code last_error() { return {errno, std::generic_category()}; }
+
+std::error_code write_in_place(const fs::path& path, const std::vector<std::string_view>& pieces) {
+  std::FILE* file = std::fopen(path.c_str(), "wb");
+  if (file == nullptr) return last_error();
+  std::error_code error;
+  for (const std::string_view piece : pieces) {
+    if (!error && !piece.empty() && std::fwrite(piece.data(), piece.size(), 1, file) != 1) error = last_error();
+  }
+  if (std::fclose(file) != 0 && !error) error = last_error();
+  return error;
+}
+
+}  // namespace
+
+std::string read_file(const fs::path& path, std::size_t limit) {
+  const auto close = [](std::FILE* open) { std::fclose(open); };
+  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rb"), close);
+  if (!file) reject("cannot read '{}': {}", path.string(), last_error().message());
+  std::string bytes;
+  while (bytes.size() < limit && std::feof(file.get()) == 0) {
+    const std::size_t filled = bytes.size();
+    const std::size_t wanted = std::min(limit - filled, std::max<std::size_t>(filled, 1 << 14));
+    bytes.resize(filled + wanted);
+    bytes.resize(filled + std::fread(bytes.data() + filled, 1, wanted, file.get()));
+    if (std::ferror(file.get()) != 0) reject("cannot read '{}': {}", path.string(), last_error().message());
+  }
+  return bytes;
+}
+
+void write_file(const fs::path& path, const std::vector<std::string_view>& pieces) {
+  std::error_code error;
+  std::error_code ignored;
+  if (fs::is_other(path, ignored)) {
+    error = write_in_place(path, pieces);  // A pipe or /dev/null must not be replaced.
+  } else {
+    const fs::path target = fs::exists(path, ignored) ? fs::canonical(path, ignored) : path;
+    const fs::path draft = fmt::format("{}.{:08x}.tmp", target.string(), std::random_device()());
+    error = write_in_place(draft, pieces);
+    if (!error) fs::rename(draft, target, error);
+    if (error) fs::remove(draft, ignored);
+  }
+  if (error) fail("cannot write '{}': {}", path.string(), error.message());
+}
+
+fs::path module_folder() {
+  static const char marker = 0;
+  Dl_info info{};
+#ifdef __linux__
+  // For an executable, dladdr reports argv[0], which need not be a path.
+  link_map* module = nullptr;
+  dladdr1(&marker, &info, reinterpret_cast<void**>(&module), RTLD_DL_LINKMAP);
+  const char* name = module != nullptr && *module->l_name != '\0' ? module->l_name : "/proc/self/exe";
+#else
+  const char* name = dladdr(&marker, &info) != 0 ? info.dli_fname : ".";
+#endif
+  std::error_code ignored;
+  return fs::weakly_canonical(name, ignored).parent_path();
+}
+
+}  // namespace attnjit

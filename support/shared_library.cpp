@@ -1,0 +1,26 @@
+#include "support/shared_library.h"
+
+#include <dlfcn.h>
+
+#include "support/errors.h"
+
+namespace attnjit {
+
+SharedLibrary::SharedLibrary(std::string description, const std::vector<std::string>& candidates)
+    : description_(std::move(description)) {
+  std::string attempts;
+  for (const std::string& candidate : candidates) {
+    handle_ = dlopen(candidate.c_str(), RTLD_LAZY | RTLD_LOCAL);
+    if (handle_ != nullptr) return;
+    attempts += fmt::format("\n  {}", dlerror());
+  }
+  fail("{} could not be loaded:{}", description_, attempts);
+}
+
+void* SharedLibrary::symbol(const char* name) const {
+  void* address = dlsym(handle_, name);
+  if (address == nullptr) fail("{} has no function '{}'; it may be too old", description_, name);
+  return address;
+}
+
+}  // namespace attnjit
