@@ -1,0 +1,28 @@
+#pragma once
+
+#include <vector>
+
+#include "generator/expr/graph.h"
+
+namespace attnjit {
+
+/// Symbolic bounds, both included. For a bool, `lo` reads "must hold" and `hi` "may hold".
+/// The bounds of a float are never NaN themselves, and cover its values that are not NaN.
+struct Interval {
+  Expr lo, hi;
+  Expr nan;  ///< Whether the value may be NaN.
+
+  static Interval between(Expr lo, Expr hi);
+  static Interval point(Expr value);
+  static Interval everything(Graph& graph, Type type);
+
+  /// `this` where `condition` holds, and `otherwise` elsewhere.
+  Interval when(Expr condition, const Interval& otherwise) const;
+  Interval hull(const Interval& other) const;
+};
+
+/// Bounds on `op` over all arguments within `args`. Sound also where ints wrap, and where a kernel's float functions
+/// are approximate.
+Interval bound(Op op, const std::vector<Interval>& args);
+
+}  // namespace attnjit

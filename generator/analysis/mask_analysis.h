@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "generator/kernel/hooks.h"
+
+namespace attnjit {
+
+/// A grid of cells over a tensor, filled on the device before the kernel that reads it. It has the tensor's axes and
+/// then one of `fields`, and holds f32 for a float tensor and i32 for any other.
+struct Summary {
+  enum Field : std::uint8_t {
+    least,  ///< Of the values that are not NaN.
+    greatest,
+    irregular,  ///< Floats: 1 if one is NaN. Others: 1 if one is less than the one before it.
+    fields,
+  };
+  static constexpr int whole_axis = 0;
+
+  int tensor;
+  std::vector<int> cell;  ///< Its extent along each axis.
+
+  bool operator==(const Summary&) const = default;
+};
+
+/// The tiles that a kernel will mostly ask about. This affects how sharp the analysis is, never whether it is sound.
+struct TileExtents {
+  int heads = 1;
+  int queries = 1;
+  int keys = 1;
+};
+
+/// The language lets a score below this hide its key.
+inline constexpr double hiding_score = -1e38;
+
+/// Tests of the tile with the corners `Var::h_lo` ... `Var::k_hi`, of any size, in sequence `b`.
+struct MaskAnalysis {
+  Expr any_visible;     ///< If false, the tile is empty.
+  Expr all_visible;     ///< If true, the mask holds on the whole tile.
+  bool score_can_hide;  ///< Whether `any_visible` looks at the score as well as the mask.
+  /// Summary `i` is loaded as the tensor `operands.size() + i`.
+  std::vector<Summary> summaries;
+};
+
+/// With few queries, a summary along more than one axis costs more than it saves.
+enum class SummaryBudget : std::uint8_t { lines, grids };
+
+MaskAnalysis analyse_mask(const Problem& problem, const Hooks& hooks, TileExtents tile, SummaryBudget budget);
+
+}  // namespace attnjit

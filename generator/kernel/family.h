@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "generator/analysis/mask_analysis.h"
+#include "generator/kernel/config.h"
+#include "generator/kernel/program.h"
+#include "generator/kernel/target.h"
+
+namespace attnjit {
+
+/// Sequences with few query tokens and sequences with many want different kernels. Each can run the other's work.
+enum class Phase : std::uint8_t { decode, prefill };
+inline std::string_view name_of(Phase phase) { return phase == Phase::decode ? "decode" : "prefill"; }
+
+/// What a kernel is wanted for. It holds no length, so that no length can cause a compile.
+struct Request {
+  const Problem& problem;
+  const Target& target;
+  Phase phase;
+  /// A sequence's result must not depend on the rest of the batch, so keys are split at fixed places or not at all.
+  bool batch_invariant = false;
+};
+
+/// One way to compute a problem on one back end. An objection is a reason in words, or empty if there is none.
+class Family {
+ public:
+  virtual ~Family() = default;
+
+  virtual std::string_view name() const = 0;
+  virtual std::string objection(const Request& request) const = 0;
+  virtual std::vector<Knob> knobs(const Request& request) const = 0;
+  /// To a config whose knobs are each within their range.
+  virtual std::string objection(const Request& request, const Config& config) const = 0;
+  /// An estimate of the time, comparable among the families of one back end.
+  virtual double cost(const Request& request, const Config& config) const = 0;
+  /// What a work item skips or visits as a whole.
+  virtual TileExtents tile(const Request& request, const Config& config) const = 0;
+  virtual Program build(const Request& request, const Config& config) const = 0;
+};
+
+}  // namespace attnjit

@@ -1,0 +1,164 @@
+#include "generator/kernel/hooks.h"
+
+#include <cmath>
+
+#include "generator/expr/operators.h"
+#include "generator/language/settings.h"
+#include "support/arithmetic.h"
+
+namespace attnjit {
+namespace {
+
+using Role = Axis::Role;
+
+class Lowering {
+ public:
+  Lowering(const Problem& problem, Hooks& hooks)
+      : problem_(&problem),
+        hooks_(&hooks),
+        graph_(hooks.graph.get()),
+        b_(graph_->variable(Var::b)),
+        zero_(graph_->integer(0)) {}
+
+  void lower_queries() {
+    Hooks& hooks = *hooks_;
+    const Expr tokens = extent("q", Role::token);
+    hooks.q_offset = hooks.span_begin = zero_;
+    hooks.q_len = hooks.span_end = tokens;
+    if (problem_->modes().q_layout == Layout::ragged) {
+      const auto [begin, end] = interval("q_offsets", tokens);
+      hooks.q_offset = begin;
+      hooks.q_len = end - begin;
+      hooks.span_begin = select(b_ <= 0, zero_, begin);
+      hooks.span_end = select(b_ + 2 < graph_->extent(problem_->index_of("q_offsets"), 0), end, tokens);
+    }
+    hooks.q_len = shortened("q_lens", hooks.q_len);
+  }
+
+  void lower_keys() {
+    Hooks& hooks = *hooks_;
+    const Expr k_idx = graph_->variable(Var::k_idx);
+    const Expr capacity = extent("k", Role::token);
+    hooks.first_key = zero_;
+    hooks.key_mapped = graph_->boolean(true);
+    hooks.key_outer = b_;
+    hooks.key_token = k_idx;
+    switch (problem_->modes().kv_layout) {
+      case Layout::dense:
+        hooks.kv_len = shortened("kv_lens", capacity);
+        break;
+      case Layout::ring:
+        hooks.kv_len = problem_->has("kv_lens") ? max(read("kv_lens", {b_}), 0) : capacity;
+        hooks.first_key = max(hooks.kv_len - capacity, 0);
+        hooks.key_token = k_idx % capacity;
+        break;
+      case Layout::ragged: {
+        const auto [begin, end] = interval("kv_offsets", capacity);
+        hooks.kv_len = shortened("kv_lens", end - begin);
+        hooks.key_outer = zero_;
+        hooks.key_token = begin + k_idx;
+        break;
+      }
+      case Layout::paged:
+        lower_pages();
+        return;
+    }
+    hooks.slot = hooks.key_outer * capacity + hooks.key_token;
+  }
+
+  void lower_formulas() {
+    Hooks& hooks = *hooks_;
+    const Formulas& formulas = problem_->definition->formulas;
+    const Expr q_idx = graph_->variable(Var::q_idx);
+    const bool dense = problem_->modes().q_layout == Layout::dense;
+    meanings_ = {{Var::q_len, hooks.q_len},
+                 {Var::kv_len, hooks.kv_len},
+                 {Var::slot, hooks.slot},
+                 {Var::kv_h, graph_->variable(Var::h) / problem_->geometry.group()},
+                 {Var::q_row, (dense ? b_ * extent("q", Role::token) : hooks.q_offset) + q_idx}};
+    meanings_[Var::k_start] = lower(formulas.k_start);
+    meanings_[Var::k] = meanings_[Var::k_start] + graph_->variable(Var::k_idx);
+    meanings_[Var::q] = lower(formulas.q_start) + q_idx;
+    hooks.scale = lower(formulas.scale);
+    hooks.score = lower(formulas.score);
+    hooks.mask = lower(formulas.mask);
+    hooks.sink = lower(formulas.sink);
+    hooks.out_scale = lower(formulas.out_scale);
+    hooks.k_scale = lower(formulas.k_scale);
+    hooks.v_scale = problem_->modes().value_is_key ? hooks.k_scale : lower(formulas.v_scale);
+    hooks.q_norm = lower(formulas.q_norm);
+    hooks.norm_eps = lower(formulas.norm_eps);
+    hooks.rope_freq = lower(formulas.rope_freq);
+    hooks.rope_pos = lower(formulas.rope_pos);
+  }
+
+ private:
+  Expr read(std::string_view name, std::vector<Expr> indices) const {
+    return graph_->load(problem_->index_of(name), Type::integer, std::move(indices));
+  }
+
+  Expr extent(std::string_view name, Role role) const {
+    return graph_->extent(problem_->index_of(name), problem_->operand(name).axis_of(role));
+  }
+
+  std::pair<Expr, Expr> interval(std::string_view offsets, Expr limit) const {
+    const Expr begin = clamp(read(offsets, {b_}), 0, limit);
+    return {begin, clamp(read(offsets, {b_ + 1}), begin, limit)};
+  }
+
+  Expr shortened(std::string_view lengths, Expr room) const {
+    return problem_->has(lengths) ? clamp(read(lengths, {b_}), 0, room) : room;
+  }
+
+  void lower_pages() {
+    Hooks& hooks = *hooks_;
+    const int page_size = problem_->geometry.page_size;
+    const Expr k_idx = graph_->variable(Var::k_idx);
+    Expr entries = graph_->extent(problem_->index_of("page_table"), problem_->flat_page_table ? 0 : 1);
+    if (problem_->flat_page_table) {
+      const auto [begin, end] = interval("page_offsets", entries);
+      entries = end - begin;
+      hooks.key_outer = read("page_table", {begin + k_idx / page_size});
+    } else {
+      hooks.key_outer = read("page_table", {b_, k_idx / page_size});
+    }
+    const int most_entries = int32_max / page_size;
+    hooks.kv_len = shortened("kv_lens", min(entries, most_entries) * page_size);
+    hooks.key_token = k_idx % page_size;
+    hooks.key_mapped = (hooks.key_outer >= 0) & (hooks.key_outer < extent("k", Role::outer));
+    hooks.slot = hooks.key_outer * page_size + hooks.key_token;
+  }
+
+  Expr lower(Expr formula) {
+    if (!formula) return {};
+    return graph_->import(formula, [&](Expr node, const std::vector<Expr>& args) {
+      // Scores tolerate a rounding, and `s / cap` is in the innermost loop.
+      if (node->op == Op::div && args[0].depends_on(uses(Var::s)) &&
+          std::isnormal(static_cast<float>(1 / args[1].constant().value_or(0)))) {
+        return args[0] * (1 / args[1]->value);
+      }
+      if (node->op != Op::variable) return Expr();
+      const auto var = static_cast<Var>(node->index);
+      if (node.depends_on(scope::dims)) return graph_->integer(problem_->geometry[var]);
+      return meanings_.contains(var) ? meanings_.at(var) : Expr();
+    });
+  }
+
+  const Problem* problem_;
+  Hooks* hooks_;
+  Graph* graph_;
+  Expr b_;
+  Expr zero_;
+  std::map<Var, Expr> meanings_;
+};
+
+}  // namespace
+
+Hooks::Hooks(const Problem& problem) {
+  Lowering lowering(problem, *this);
+  lowering.lower_queries();
+  lowering.lower_keys();
+  lowering.lower_formulas();
+}
+
+}  // namespace attnjit

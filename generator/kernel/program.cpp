@@ -1,0 +1,52 @@
+#include "generator/kernel/program.h"
+
+#include <utility>
+
+#include <nlohmann/json.hpp>
+
+#include "generator/language/settings.h"
+
+namespace attnjit {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int description_version = 1;
+
+Json describe(const Argument& argument, const Problem& problem) {
+  if (argument.kind == Argument::Kind::tensor) {
+    const Operand& operand = problem.operand(argument.index);
+    return {{"tensor", operand.name}, {"dtype", std::string(name_of(operand.dtype))}};
+  }
+  if (argument.kind == Argument::Kind::param) {
+    const ParamDeclaration& param = problem.definition->params[static_cast<std::size_t>(argument.index)];
+    return {{"param", param.name}, {"type", std::string(name_of(param.type))}};
+  }
+  return {{argument.kind == Argument::Kind::scratch ? "scratch" : "size", argument.value.describe(problem)}};
+}
+
+}  // namespace
+
+Size Program::reserve(const Size& bytes) {
+  return std::exchange(workspace_bytes, workspace_bytes + ceil_div(bytes, workspace_alignment) * workspace_alignment);
+}
+
+std::string describe(const Program& program, const Problem& problem) {
+  Json steps = Json::array();
+  for (const Step& step : program.steps) {
+    Json arguments = Json::array();
+    for (const Argument& argument : step.arguments) arguments.push_back(describe(argument, problem));
+    steps.push_back({{"name", step.name},
+                     {"grid", step.grid.describe(problem)},
+                     {"threads", step.threads},
+                     {"shared_bytes", step.shared_bytes},
+                     {"arguments", arguments}});
+  }
+  return Json{{"version", description_version},
+              {"workspace_bytes", program.workspace_bytes.describe(problem)},
+              {"steps", steps}}
+             .dump(2) +
+         "\n";
+}
+
+}  // namespace attnjit

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace attnjit {
+
+/// What the generator knows of a device.
+struct Target {
+  enum class Api : std::uint8_t { cpu };
+
+  Api api = Api::cpu;
+  std::string name;               ///< The product, such as "AMD EPYC 7763".
+  std::string architecture;       ///< Devices of one architecture run the same kernels.
+  int workers = 1;                ///< Threads of a CPU, or multiprocessors of a GPU.
+  std::size_t row_alignment = 1;  ///< In bytes: what makes a tensor's stride class `aligned`.
+  int lanes = 4;                  ///< f32 values in a CPU's vector register.
+  int registers = 16;             ///< Vector registers of a CPU.
+};
+
+/// A generic machine of the architecture "avx2", "avx512", "sse2" or "neon".
+Target cpu_target(const std::string& architecture);
+
+}  // namespace attnjit

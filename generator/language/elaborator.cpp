@@ -1,0 +1,234 @@
+#include "generator/language/elaborator.h"
+
+#include <bit>
+#include <utility>
+
+#include "generator/expr/operators.h"
+#include "generator/language/operations.h"
+#include "generator/language/settings.h"
+#include "support/arithmetic.h"
+#include "support/errors.h"
+#include "support/text.h"
+
+namespace attnjit {
+namespace {
+
+constexpr std::size_t max_nodes = 100'000;
+/// Calls that fold away make no nodes, so the work of inlining has a bound of its own.
+constexpr std::size_t max_steps = 20 * max_nodes;
+/// Bounds the stack: each level of nesting may hold several precedence levels.
+constexpr int max_depth = 4 * max_nesting;
+
+std::optional<Var> find_variable(std::string_view name) {
+  for (int index = 0; index <= static_cast<int>(Var::d); ++index) {
+    if (name_of(static_cast<Var>(index)) == name) return static_cast<Var>(index);
+  }
+  return std::nullopt;
+}
+
+bool is_literal(std::string_view name) {
+  return name == "true" || name == "True" || name == "false" || name == "False" || name == "inf";
+}
+
+[[noreturn]] void reject_count(const Token& name, std::size_t wanted, std::size_t given, std::string_view one,
+                               std::string_view many) {
+  reject_at(name.where,
+            fmt::format("'{}' takes {} {}, but got {}", name.text, wanted, wanted == 1 ? one : many, given));
+}
+
+}  // namespace
+
+bool Elaborator::is_reserved(std::string_view name) {
+  return is_literal(name) || find_variable(name) || is_builtin_function(name);
+}
+
+void Elaborator::declare_value(std::string_view name, Expr value) { declared_[name] = {.value = value}; }
+
+void Elaborator::declare_tensor(std::string_view name, int index, Type type, std::size_t rank) {
+  declared_[name] = {.tensor = index, .element = type, .rank = rank};
+}
+
+void Elaborator::declare_function(const Statement& function) {
+  Arguments arguments;
+  for (const Token& argument : function.arguments) {
+    if (!arguments.emplace(argument.text, Expr()).second) {
+      reject_at(argument.where, fmt::format("the argument '{}' is named twice", argument.text));
+    }
+  }
+  check_body(function.value.value(), arguments, function.name.text);
+  declared_[function.name.text] = {.function = &function};
+}
+
+Expr Elaborator::elaborate(const Syntax& syntax, const Place& place) {
+  place_ = &place;
+  return visit(syntax, {});
+}
+
+Expr Elaborator::visit(const Syntax& syntax, const Arguments& arguments) {
+  if (++depth_ > max_depth) {
+    reject_at(syntax.where(),
+              fmt::format("expressions may have at most {} levels of nesting, after inlining", max_nesting));
+  }
+  const Expr result = dispatch(syntax, arguments);
+  --depth_;
+  check_limits(syntax.token.where);
+  return result;
+}
+
+std::vector<Expr> Elaborator::visit_operands(const Syntax& syntax, const Arguments& arguments) {
+  std::vector<Expr> values;
+  values.reserve(syntax.operands.size());
+  for (const Syntax& operand : syntax.operands) values.push_back(visit(operand, arguments));
+  return values;
+}
+
+Expr Elaborator::dispatch(const Syntax& syntax, const Arguments& arguments) {
+  const Token& token = syntax.token;
+  if (token.is("-") && syntax.kind == Syntax::Kind::unary && syntax.operands[0].token.kind == Token::Kind::integer &&
+      -syntax.operands[0].token.value == int32_min) {
+    return graph_->integer(int32_min);
+  }
+  check_name(syntax, arguments);
+  std::vector<Expr> operands = visit_operands(syntax, arguments);
+  switch (syntax.kind) {
+    case Syntax::Kind::number:
+      if (token.kind == Token::Kind::real) return graph_->real(token.value);
+      if (token.value > int32_max) reject_at(token.where, "this number is too large for a 32-bit int");
+      return graph_->integer(token.value);
+    case Syntax::Kind::name:
+      return value_of(token, arguments);
+    case Syntax::Kind::call:
+      return is_declared(token.text) ? call(token, operands) : apply_builtin(token, operands);
+    case Syntax::Kind::index:
+      return read_tensor(syntax, std::move(operands));
+    case Syntax::Kind::unary:
+      return apply_unary(token, operands[0]);
+    case Syntax::Kind::conditional:
+      return apply_conditional(syntax.operands[1].where(), operands[1], operands[0], operands[2]);
+    case Syntax::Kind::chain:
+    case Syntax::Kind::comparison:
+      break;
+  }
+  Expr result = syntax.kind == Syntax::Kind::chain ? operands[0] : graph_->boolean(true);
+  for (std::size_t i = 0; i < syntax.operators.size(); ++i) {
+    const Token& sign = syntax.operators[i];
+    result = syntax.kind == Syntax::Kind::chain ? apply_binary(sign, result, operands[i + 1])
+                                                : result & apply_binary(sign, operands[i], operands[i + 1]);
+    check_limits(sign.where);
+  }
+  return result;
+}
+
+Expr Elaborator::value_of(const Token& name, const Arguments& arguments) {
+  if (const auto argument = arguments.find(name.text); argument != arguments.end()) return argument->second;
+  if (name.text == "inf") return graph_->real(infinity);
+  if (is_literal(name.text)) return graph_->boolean(lowercase(name.text) == "true");
+  const auto variable = find_variable(name.text);
+  const Expr value = variable ? graph_->variable(*variable) : declared_.at(name.text).value;
+  check_scope(name, value);
+  return value;
+}
+
+Expr Elaborator::call(const Token& name, const std::vector<Expr>& args) {
+  const Statement& function = *declared_.at(name.text).function;
+  if (args.size() != function.arguments.size())
+    reject_count(name, function.arguments.size(), args.size(), "argument", "arguments");
+  Arguments bound;
+  std::vector<int> ids;
+  for (std::size_t i = 0; i < args.size(); ++i) {
+    bound.emplace(function.arguments[i].text, args[i]);
+    ids.push_back(args[i]->id);
+  }
+  Expr& result = inlined_[{&function, ids}];
+  if (!result) {
+    const NestingGuard guard(calls_, name.where);
+    const Place inside{scope::everything, {}};
+    const Place* outside = std::exchange(place_, &inside);
+    result = visit(function.value.value(), bound);
+    place_ = outside;
+  }
+  check_scope(name, result);
+  return result;
+}
+
+Expr Elaborator::read_tensor(const Syntax& syntax, std::vector<Expr> indices) {
+  const Declared& tensor = declared_.at(syntax.token.text);
+  if (indices.size() != tensor.rank) reject_count(syntax.token, tensor.rank, indices.size(), "index", "indices");
+  for (std::size_t axis = 0; axis < indices.size(); ++axis) {
+    if (indices[axis]->type == Type::real) {
+      reject_at(syntax.operands[axis].where(), "an index must be an int, but this is a float; use '//' or int(...)");
+    }
+    indices[axis] = promote(indices[axis], Type::integer);
+  }
+  const Expr value = graph_->load(tensor.tensor, tensor.element, std::move(indices));
+  check_scope(syntax.token, value);
+  return value;
+}
+
+/// A name must exist, and be used as what it is: a value, a function or a tensor.
+void Elaborator::check_name(const Syntax& syntax, const Arguments& arguments) const {
+  if (syntax.token.kind != Token::Kind::name) return;
+  const std::string_view name = syntax.token.text;
+  const auto declared = declared_.find(name);
+  Syntax::Kind proper = Syntax::Kind::name;
+  if (arguments.contains(name)) {
+    proper = Syntax::Kind::name;
+  } else if (declared != declared_.end()) {
+    if (declared->second.function != nullptr) proper = Syntax::Kind::call;
+    if (declared->second.tensor >= 0) proper = Syntax::Kind::index;
+  } else if (is_builtin_function(name)) {
+    proper = Syntax::Kind::call;
+  } else if (!is_reserved(name)) {
+    if (find_setting(name) != nullptr) {
+      reject_at(syntax.token.where,
+                fmt::format("'{}' is a setting, and cannot be read; share its value through a 'let'", name));
+    }
+    reject_at(syntax.token.where,
+              fmt::format("unknown name '{:.80}'{}", name, suggestion(name, names_for(syntax.kind, arguments))));
+  }
+  if (proper == syntax.kind) return;
+  if (proper == Syntax::Kind::call)
+    reject_at(syntax.token.where, fmt::format("'{0}' is a function; call it as {0}(...)", name));
+  if (proper == Syntax::Kind::index)
+    reject_at(syntax.token.where, fmt::format("'{0}' is a tensor; read it as {0}[...]", name));
+  reject_at(syntax.token.where,
+            fmt::format("'{}' is a value, not a {}", name, syntax.kind == Syntax::Kind::call ? "function" : "tensor"));
+}
+
+std::vector<std::string> Elaborator::names_for(Syntax::Kind use, const Arguments& arguments) const {
+  std::vector<std::string> names = use == Syntax::Kind::call ? builtin_function_names() : std::vector<std::string>();
+  for (const auto& entry : declared_) names.emplace_back(entry.first);
+  if (use != Syntax::Kind::name) return names;
+  for (const auto& entry : arguments) names.emplace_back(entry.first);
+  for (int index = 0; index <= static_cast<int>(Var::d); ++index) names.emplace_back(name_of(static_cast<Var>(index)));
+  names.insert(names.end(), {"true", "false", "inf"});
+  return names;
+}
+
+/// Types wait for a call, but names are settled where the function is declared.
+void Elaborator::check_body(const Syntax& syntax, const Arguments& arguments, std::string_view function) const {
+  if (syntax.token.text == function && !arguments.contains(function)) {
+    reject_at(syntax.token.where, fmt::format("'{}' uses itself, but functions allow no recursion", function));
+  }
+  check_name(syntax, arguments);
+  for (const Syntax& operand : syntax.operands) check_body(operand, arguments, function);
+}
+
+void Elaborator::check_scope(const Token& name, Expr value) const {
+  const Uses outside = value->uses & ~place_->scope;
+  if (outside == 0) return;
+  std::string culprit = (outside & uses_param) != 0 ? "a param" : "a tensor";
+  if (std::countr_zero(outside) < var_count)
+    culprit = fmt::format("'{}'", name_of(static_cast<Var>(std::countr_zero(outside))));
+  const bool direct = culprit == fmt::format("'{}'", name.text);
+  reject_at(name.where, fmt::format("{} cannot depend on {}{}", place_->description, culprit,
+                                    direct ? "" : fmt::format(", as '{}' does", name.text)));
+}
+
+void Elaborator::check_limits(Location where) {
+  if (graph_->size() > max_nodes || ++steps_ > max_steps) {
+    reject_at(where, "a spec may have at most 100,000 distinct nodes after inlining");
+  }
+}
+
+}  // namespace attnjit

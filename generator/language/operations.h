@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "generator/expr/graph.h"
+#include "generator/language/lexer.h"
+
+// The typing rules of the language's operators and built-in functions.
+
+namespace attnjit {
+
+Expr apply_unary(const Token& sign, Expr x);
+Expr apply_binary(const Token& sign, Expr x, Expr y);
+Expr apply_conditional(Location where, Expr condition, Expr x, Expr y);
+
+std::vector<std::string> builtin_function_names();
+bool is_builtin_function(std::string_view name);
+Expr apply_builtin(const Token& name, std::vector<Expr> args);
+
+/// Rejects a number where a bool is needed.
+void require_condition(Location where, Expr value, std::string_view role);
+
+}  // namespace attnjit

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "generator/language/lexer.h"
+
+namespace attnjit {
+
+inline constexpr int max_nesting = 200;
+
+/// An expression as written. Operators of one precedence form a flat chain, so a long sum is not a deep tree.
+struct Syntax {
+  enum class Kind : std::uint8_t { number, name, call, index, unary, chain, comparison, conditional };
+
+  Kind kind = Kind::number;
+  Token token{};                   ///< The literal, the name, or the first operator.
+  std::vector<Syntax> operands{};  ///< Of a conditional: value, condition, alternative.
+  std::vector<Token> operators{};  ///< Between the operands of a chain or comparison.
+
+  /// Where the expression starts.
+  Location where() const;
+};
+
+struct Statement {
+  enum class Kind : std::uint8_t { setting, constant, param, tensor, let, function };
+
+  Kind kind = Kind::setting;
+  Token name{};
+  Token type{};                    ///< Of a param or tensor.
+  std::vector<Syntax> axes{};      ///< Of a tensor.
+  std::vector<Token> arguments{};  ///< Of a function.
+  std::optional<Syntax> value{};
+};
+
+/// The results point into `source`.
+std::vector<Statement> parse_statements(const Source& source);
+Syntax parse_expression(const Source& source);
+
+/// Counts one level of nesting for as long as it lives.
+class NestingGuard {
+ public:
+  NestingGuard(int& depth, Location where);
+  NestingGuard(const NestingGuard&) = delete;
+  NestingGuard& operator=(const NestingGuard&) = delete;
+  ~NestingGuard() { --*depth_; }
+
+ private:
+  int* depth_;
+};
+
+}  // namespace attnjit

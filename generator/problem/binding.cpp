@@ -1,0 +1,148 @@
+#include "generator/problem/binding.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/ranges.h>
+
+#include "support/arithmetic.h"
+#include "support/errors.h"
+#include "support/text.h"
+
+namespace attnjit {
+namespace {
+
+using Rule = Axis::Rule;
+
+std::int64_t expected_extent(const Axis& axis, const Symbols& symbols) {
+  if (axis.rule == Rule::fixed) return axis.extent;
+  if (axis.rule != Rule::symbol || symbols[axis.symbol] == Symbols::unknown) return Symbols::unknown;
+  return symbols[axis.symbol] / axis.divisor + axis.extent;
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the arena's storage needs no clearing.
+Binding::Binding(const Problem& problem, const Tensors& tensors, Outputs outputs) : problem_(&problem) {
+  views_.resize(problem.operands.size());
+  for (const auto& [name, view] : tensors) {
+    const int index = problem.index_of(name);
+    if (index < 0) reject_unknown_tensor(problem, name);
+    if (!problem.operand(index).present) reject("the plan was made without the tensor '{}'", name);
+    views_[static_cast<std::size_t>(index)] = &view;
+  }
+  // The spec's own tensors go last: the others define the sizes that those are checked against.
+  const std::size_t declared = problem.definition->tensors.size();
+  for (std::size_t step = 0; step < views_.size(); ++step) {
+    const std::size_t index = (step + declared) % views_.size();
+    const Operand& operand = problem.operands[index];
+    if (views_[index] != nullptr) {
+      check_view(operand, *views_[index]);
+      check_shape(operand, *views_[index]);
+    } else if (operand.present && (outputs == Outputs::required || operand.use != Operand::Use::output)) {
+      reject("the tensor '{}' is missing", operand.name);
+    }
+  }
+}
+
+void Binding::check_view(const Operand& operand, const TensorView& view) const {
+  if (view.dtype != operand.dtype) {
+    reject("the tensor '{}' is {}, but the plan was made for {}", operand.name, name_of(view.dtype),
+           name_of(operand.dtype));
+  }
+  if (!view.strides.empty() && view.strides.size() != view.shape.size()) {
+    reject("the tensor '{}' has {} axes but {} strides", operand.name, view.shape.size(), view.strides.size());
+  }
+  for (const std::int64_t extent : view.shape) {
+    if (extent < 0 || extent > int32_max)
+      reject("the tensor '{}' has an axis of {}; each must be from 0 to 2^31 - 1", operand.name, extent);
+  }
+  if (operand.stride_class == StrideClass::aligned &&
+      stride_class_of(view, problem_->row_alignment) != StrideClass::aligned &&
+      std::ranges::count(view.shape, 0) == 0) {
+    reject("the plan was made for a tensor '{}' with contiguous rows aligned to {} bytes; plan again for these strides",
+           operand.name, problem_->row_alignment);
+  }
+}
+
+void Binding::check_shape(const Operand& operand, const TensorView& view) {
+  bool matches = view.shape.size() == operand.axes.size();
+  for (std::size_t axis = 0; matches && axis < operand.axes.size(); ++axis)
+    matches = fits(operand.axes[axis], view.shape[axis]);
+  if (matches) return;
+  std::vector<std::string> wanted;
+  for (const Axis& axis : operand.axes) {
+    const std::int64_t extent = expected_extent(axis, symbols);
+    std::string text(axis.label);
+    if (extent != Symbols::unknown) text += fmt::format("{}{}", text.empty() ? "" : " = ", extent);
+    if (least_extent(axis.rule) > 0) text += fmt::format(" >= {}", least_extent(axis.rule));
+    wanted.push_back(axis.may_be_one && axis.rule != Rule::any ? text + " or 1" : text);
+  }
+  reject("the tensor '{}' must have the shape [{}], but has [{}]", operand.name, fmt::join(wanted, ", "),
+         fmt::join(view.shape, ", "));
+}
+
+bool Binding::fits(const Axis& axis, std::int64_t extent) {
+  if (axis.may_be_one && extent == 1) return true;
+  if (axis.rule != Rule::fixed && axis.rule != Rule::symbol) return extent >= least_extent(axis.rule);
+  if (axis.rule == Rule::symbol && symbols[axis.symbol] == Symbols::unknown) {
+    if (extent < axis.extent) return false;
+    symbols[axis.symbol] = extent - axis.extent;
+  }
+  return extent == expected_extent(axis, symbols);
+}
+
+/// A length counts only where no tensor on the device can shorten it.
+std::int64_t Binding::least_extent(Axis::Rule rule) const {
+  const Modes& modes = problem_->modes();
+  if (modes.kind != Kind::attention && modes.kind != Kind::indexer) return 0;
+  if (rule == Rule::covers_queries && modes.q_layout == Layout::dense && !problem_->has("q_lens"))
+    return symbols[Symbol::q_tokens];
+  if (rule == Rule::covers_keys && modes.kv_layout != Layout::ragged && !problem_->has("kv_lens"))
+    return symbols[Symbol::kv_tokens];
+  return 0;
+}
+
+void Binding::bind_params(const Params& params) {
+  const std::vector<ParamDeclaration>& declared = problem_->definition->params;
+  for (const auto& given : params) {
+    if (std::ranges::count(declared, given.first, &ParamDeclaration::name) != 0) continue;
+    std::vector<std::string> names;
+    names.reserve(declared.size());
+    for (const ParamDeclaration& param : declared) names.push_back(param.name);
+    reject("the spec has no param '{}'{}", given.first, suggestion(given.first, names));
+  }
+  params_.resize(declared.size());
+  for (std::size_t index = 0; index < declared.size(); ++index) {
+    const ParamDeclaration& param = declared[index];
+    const auto given = params.find(param.name);
+    if (given == params.end() && !param.default_value && problem_->reads_param[index]) {
+      reject("the param '{}' has no default, and was not given", param.name);
+    }
+    const double value = given != params.end() ? given->second : param.default_value.value_or(0);
+    if (param.type == Type::integer && !(value == std::trunc(value) && value >= int32_min && value <= int32_max)) {
+      reject("the param '{}' must be a 32-bit int, but is {}", param.name, value);
+    }
+    params_[index] = value;
+  }
+}
+
+const TensorView* Binding::view(std::string_view name) const {
+  const int index = problem_->index_of(name);
+  return index < 0 ? nullptr : view(index);
+}
+
+Sizes Binding::sizes() const {
+  const bool paged = problem_->modes().kv_layout == Layout::paged;
+  const std::int64_t keys = paged ? symbols[Symbol::table] * problem_->geometry.page_size : symbols[Symbol::kv_tokens];
+  const auto known = [](std::int64_t size) { return std::clamp<std::int64_t>(size, 0, int32_max); };
+  return {known(symbols[Symbol::batch]), known(symbols[Symbol::q_tokens]), known(keys)};
+}
+
+Dims shape_of(const Operand& operand, const Symbols& symbols) {
+  Dims shape;
+  for (const Axis& axis : operand.axes) shape.push_back(expected_extent(axis, symbols));
+  return shape;
+}
+
+}  // namespace attnjit

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "generator/problem/operands.h"
+
+namespace attnjit {
+
+/// A spec with its types, dims and tensors settled: all that a kernel is generated from, but for its config.
+struct Problem : Signature {
+  /// No operand is present yet.
+  Problem(std::shared_ptr<const Definition> spec, const Signature& signature);
+  /// Checks the tensors' names and types. Absent outputs are taken to be row-major. `alignment` is in bytes.
+  Problem(const std::shared_ptr<const Definition>& spec, const Tensors& tensors, std::size_t alignment);
+
+  const Modes& modes() const { return definition->modes; }
+  /// -1 if the spec has no such tensor.
+  int index_of(std::string_view name) const;
+  const Operand& operand(int index) const { return operands[static_cast<std::size_t>(index)]; }
+  const Operand& operand(std::string_view name) const { return operands.at(static_cast<std::size_t>(index_of(name))); }
+  bool has(std::string_view name) const { return index_of(name) >= 0 && operand(name).present; }
+
+  std::shared_ptr<const Definition> definition;
+  std::vector<Operand> operands;
+  std::vector<bool> reads_param;
+  std::size_t row_alignment = 1;
+};
+
+StrideClass stride_class_of(const TensorView& view, std::size_t alignment);
+
+[[noreturn]] void reject_unknown_tensor(const Problem& problem, std::string_view name);
+
+}  // namespace attnjit
