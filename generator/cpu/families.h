@@ -1,0 +1,12 @@
+#pragma once
+
+#include "generator/kernel/family.h"
+
+namespace attnjit::cpu {
+
+/// Query rows in the lanes, for work that is bound by arithmetic. It takes any head size and any strides.
+const Family& blocked_family();
+/// A head's elements in the lanes, for the few rows of decoding, which are bound by memory.
+const Family& streaming_family();
+
+}  // namespace attnjit::cpu

@@ -1,0 +1,60 @@
+#include "generator/cpu/kernel.h"
+
+#include "support/arithmetic.h"
+
+namespace attnjit::cpu {
+
+Context::Context(const Request& request, TileExtents tile)
+    : problem(request.problem),
+      target(request.target),
+      hooks(problem),
+      mask(analyse_mask(problem, hooks, tile,
+                        request.phase == Phase::prefill ? SummaryBudget::grids : SummaryBudget::lines)),
+      tensors(locate_tensors(problem, mask.summaries, program)) {}
+
+void Kernel::add_step(Context& context, const std::string& name, const Size& grid,
+                      const std::function<void(Kernel&, const Value&)>& body) {
+  Kernel kernel(context);
+  // The first two words locate each thread's arrays. Their size is known once the body has been printed.
+  kernel.arguments_ = {{Argument::Kind::scratch, -1}, {Argument::Kind::size, -1}};
+  kernel.entry_point(name, 2, [&](const Parameters& parameters) {
+    const Value& worker = parameters[1];
+    const Pointer first(kernel.argument_word(0, Scalar::ptr), Scalar::i8);
+    kernel.locals_ = first + worker * kernel.argument_word(1, Scalar::i64);
+    body(kernel, parameters[0]);
+  });
+  kernel.arguments_[0].value = context.program.reserve(kernel.local_bytes_ * context.target.workers);
+  kernel.arguments_[1].value = kernel.local_bytes_;
+  context.program.steps.push_back({name, kernel.text(), kernel.arguments_, grid});
+}
+
+Value Kernel::size(const Size& value) { return word({Argument::Kind::size, 0, value}, Scalar::i64); }
+
+Value Kernel::param(int index, Type type) {
+  return word({Argument::Kind::param, index}, type == Type::real ? Scalar::f32 : Scalar::i32);
+}
+
+Pointer Kernel::tensor(int index) {
+  const DType dtype = access(index).dtype;
+  const std::map<std::size_t, Scalar> integers = {
+      {1, Scalar::i8}, {2, Scalar::i16}, {4, Scalar::i32}, {8, Scalar::i64}};
+  return {word(access(index).address, Scalar::ptr), dtype == DType::f32 ? Scalar::f32 : integers.at(size_of(dtype))};
+}
+
+Pointer Kernel::workspace(const Size& offset, Scalar element) {
+  return {word({Argument::Kind::scratch, 0, offset}, Scalar::ptr), element};
+}
+
+Pointer Kernel::local(Scalar element, std::int64_t count) {
+  const Pointer array = (locals_ + local_bytes_).as(element);
+  local_bytes_ += round_up(count * bytes_of(element), cache_line);
+  return array;
+}
+
+void Kernel::for_vectors(int count, const std::function<void(const Value&, int)>& body) {
+  const int whole = count / lanes();
+  if (whole > 0) loop(whole, [&](const Value& vector) { body(vector * lanes(), lanes()); });
+  if (count % lanes() != 0) body(constant(whole * lanes(), Scalar::i64), count % lanes());
+}
+
+}  // namespace attnjit::cpu

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "generator/cpu/mlir/builder.h"
+#include "generator/kernel/family.h"
+#include "generator/kernel/interface.h"
+
+namespace attnjit::cpu {
+
+inline constexpr int cache_line = 64;
+
+/// What the steps of one program share.
+struct Context {
+  Context(const Request& request, TileExtents tile);
+
+  const Problem& problem;
+  const Target& target;
+  Hooks hooks;
+  MaskAnalysis mask;
+  Program program;
+  std::vector<TensorAccess> tensors;
+};
+
+/// The builder of one step, which collects the step's arguments as the code asks for them.
+class Kernel : public Builder {
+ public:
+  /// Adds a step that runs `body` for each item of `grid`.
+  static void add_step(Context& context, const std::string& name, const Size& grid,
+                       const std::function<void(Kernel&, const Value& item)>& body);
+
+  const Context& context() const { return *context_; }
+  const Problem& problem() const { return context_->problem; }
+  const Hooks& hooks() const { return context_->hooks; }
+  int lanes() const { return context_->target.lanes; }
+
+  Value size(const Size& value);
+  Value param(int index, Type type);
+  /// An operand or a summary.
+  Pointer tensor(int index);
+  const TensorAccess& access(int index) const { return context_->tensors[static_cast<std::size_t>(index)]; }
+  Pointer workspace(const Size& offset, Scalar element);
+  /// An uninitialised array, aligned to a cache line, that belongs to the running thread. Only for the entry point.
+  Pointer local(Scalar element, std::int64_t count);
+
+  /// Covers `count` elements with whole vectors, and then one shorter one. `first` is an i64.
+  void for_vectors(int count, const std::function<void(const Value& first, int lanes)>& body);
+
+ private:
+  explicit Kernel(Context& context) : context_(&context) {}
+  Value word(const Argument& argument, Scalar scalar) {
+    return argument_word(position_of(arguments_, argument), scalar);
+  }
+
+  Context* context_;
+  std::vector<Argument> arguments_;
+  Pointer locals_;
+  std::int64_t local_bytes_ = 0;
+};
+
+}  // namespace attnjit::cpu

@@ -1,0 +1,165 @@
+#include "generator/cpu/keys.h"
+
+#include "support/arithmetic.h"
+
+namespace attnjit::cpu {
+namespace {
+
+constexpr int most_caches = 3;
+
+Cache make_value_cache(Kernel& kernel) {
+  const Problem& problem = kernel.problem();
+  const bool shared = problem.modes().value_is_key;
+  return {RowLayout(kernel, shared ? "k" : "v", problem.v_format), problem.geometry.value_dim, kernel.hooks().v_scale,
+          shared ? 0 : 1};
+}
+
+/// (b, h_lo, h_hi, q_lo, q_hi, k_lo, k_hi) to a tile class.
+Builder::Callable define_classify(Kernel& kernel) {
+  static constexpr std::array inputs = {Var::b, Var::h_lo, Var::h_hi, Var::q_lo, Var::q_hi, Var::k_lo, Var::k_hi};
+  return kernel.subroutine("classify", inputs.size(), [&](const Builder::Parameters& parameters) {
+    const MaskAnalysis& mask = kernel.context().mask;
+    Scope scope(kernel);
+    for (std::size_t i = 0; i < inputs.size(); ++i) scope = scope.with(inputs[i], parameters[i]);
+    scope.hoist({mask.any_visible, mask.all_visible});
+    return select(scope(mask.any_visible), select(scope(mask.all_visible), int{KeyWalk::full}, int{KeyWalk::partial}),
+                  int{KeyWalk::empty});
+  });
+}
+
+/// (b, h_lo, h_hi, q_lo, q_hi, first_key, kv_len, from, limit, direction) to the first tile on the way from `from` to
+/// `limit` that is not empty, or `limit`. It doubles its stride over empty ground and halves it elsewhere, so a gap
+/// costs its logarithm.
+Builder::Callable define_seek(Kernel& kernel, const Builder::Callable& classify, int tile_keys) {
+  return kernel.subroutine("seek", 10, [&](const Builder::Parameters& p) {
+    const Value& limit = p[8];
+    const Value& direction = p[9];
+    Variable tile = kernel.variable(p[7]);
+    Variable stride = kernel.variable(1);
+    const auto remaining = [&] { return (limit - tile) * direction; };
+    kernel.loop_while([&] { return min(stride, remaining()) > 0; },
+                      [&] {
+                        const Value tiles = min(stride, remaining());
+                        const Value lowest = select(direction > 0, tile, tile - tiles + 1);
+                        const Value k_lo = max(lowest * tile_keys, p[5]);
+                        const Value k_hi = min((lowest + tiles) * tile_keys, p[6]) - 1;
+                        const Value is_empty =
+                            equal(classify({p[0], p[1], p[2], p[3], p[4], k_lo, k_hi}), int{KeyWalk::empty});
+                        tile = select(is_empty, tile + tiles * direction, tile);
+                        stride = select(is_empty, tiles * 2, tiles / 2);
+                      });
+    return tile.get();
+  });
+}
+
+}  // namespace
+
+Pointer Cache::row(const KeyList& keys, const Value& key, const Value& kv_head) const {
+  return layout.head(Pointer((keys.tokens + index * keys.capacity)[key], layout.element()), kv_head);
+}
+
+Value Cache::load(const Scope& scope, const Pointer& row, const Value& first, int lanes) const {
+  const Value values = layout.load(row, first, lanes);
+  return scale.is(1) ? values : values * scope.with_elements(scale, first, lanes)(scale);
+}
+
+KeyWalk::KeyWalk(Kernel& kernel, const WorkItem& item, int tile_keys)
+    : kernel_(&kernel),
+      item_(&item),
+      tile_keys_(tile_keys),
+      value_cache_(make_value_cache(kernel)),
+      classify_(define_classify(kernel)),
+      seek_(define_seek(kernel, classify_, tile_keys)) {
+  const Problem& problem = kernel.problem();
+  key_caches_.push_back(
+      {RowLayout(kernel, "k", problem.k_format), problem.geometry.head_dim, kernel.hooks().k_scale, 0});
+  if (problem.geometry.pe_dim > 0) {
+    key_caches_.push_back(
+        {RowLayout(kernel, "k_pe", problem.dtype), problem.geometry.pe_dim, kernel.hooks().graph->real(1), 2});
+  }
+}
+
+std::vector<Cache> KeyWalk::stored_caches() const {
+  std::vector<Cache> caches = key_caches_;
+  if (!kernel_->problem().modes().value_is_key) caches.push_back(value_cache_);
+  return caches;
+}
+
+Value KeyWalk::classify(const Value& q_lo, const Value& q_hi, const Value& k_lo, const Value& k_hi) const {
+  return classify_({item_->b, item_->first_head, item_->first_head + (item_->tile.heads - 1), q_lo, q_hi, k_lo, k_hi});
+}
+
+void KeyWalk::prefetch(const KeyList& keys, const Value& key, const Value& kv_head) const {
+  const Value first = kernel_->constant(0, Scalar::i64);
+  for (const Cache& cache : stored_caches()) cache.layout.prefetch(cache.row(keys, key, kv_head), first, cache.dim);
+}
+
+Value KeyWalk::seek(const Value& from, const Value& limit, int direction) const {
+  const WorkItem& item = *item_;
+  const Hooks& hooks = kernel_->hooks();
+  return seek_({item.b, item.first_head, item.first_head + (item.tile.heads - 1), item.q_lo, item.q_hi,
+                item.scope(hooks.first_key), item.scope(hooks.kv_len), from, limit, direction});
+}
+
+Value KeyWalk::list_tile(const Value& tile, const KeyList& keys) const {
+  Kernel& kernel = *kernel_;
+  const Hooks& hooks = kernel.hooks();
+  const Value begin = max(tile * tile_keys_, item_->scope.index(hooks.first_key));
+  const Value end = min((tile + 1) * tile_keys_, item_->scope.index(hooks.kv_len));
+  Variable count = kernel.variable(0);
+  kernel.loop(begin, end, 1, [&](const Value& k_idx) {
+    Scope key = item_->scope.with(Var::k_idx, k_idx);
+    key.hoist({hooks.key_outer, hooks.key_token});
+    (keys.k_idx + count).store(k_idx);
+    for (const Cache& cache : stored_caches()) {
+      const Pointer token = cache.layout.token(key(hooks.key_outer), key(hooks.key_token));
+      (keys.tokens + cache.index * keys.capacity + count).store(token.address());
+    }
+    count = count + key(hooks.key_mapped).zero_extended(Scalar::i64);
+  });
+  kernel.loop(count, ceil_div(count, kernel.lanes()) * kernel.lanes(), 1, [&](const Value& spare) {
+    (keys.k_idx + spare).store(keys.k_idx.load());
+    for (const Cache& cache : stored_caches()) {
+      const Pointer tokens = keys.tokens + cache.index * keys.capacity;
+      (tokens + spare).store(tokens.load());
+    }
+  });
+  return count;
+}
+
+void KeyWalk::walk(const Value& split, const Value& splits, const Visitor& visit) const {
+  Kernel& kernel = *kernel_;
+  const Hooks& hooks = kernel.hooks();
+  const Value first_key = item_->scope.index(hooks.first_key);
+  const Value kv_len = item_->scope.index(hooks.kv_len);
+  const Value has_work = (item_->q_lo <= item_->q_hi) & (first_key < kv_len);
+  const Value all_tiles = select(has_work, ceil_div(kv_len, tile_keys_), first_key / tile_keys_);
+  const Value first = seek(first_key / tile_keys_, all_tiles, 1);
+  const Value visible = seek(all_tiles - 1, first - 1, -1) + 1 - first;
+  const Value end = first + visible * (split + 1) / splits;
+
+  // Listing runs one tile ahead of the arithmetic, in the other half of a double buffer.
+  const int capacity = static_cast<int>(round_up(tile_keys_, kernel.lanes()));
+  const Pointer k_idx = kernel.local(Scalar::i32, std::int64_t{2} * capacity);
+  const Pointer tokens = kernel.local(Scalar::ptr, std::int64_t{2} * most_caches * capacity);
+  const auto list_in = [&](const Value& half, const Value& count) {
+    return KeyList{count, k_idx + half * capacity, tokens + half * (most_caches * capacity), capacity};
+  };
+  Variable tile = kernel.variable(first + visible * split / splits);
+  Variable half = kernel.variable(0);
+  Variable listed = kernel.variable(0);
+  kernel.loop_while([&] { return max(end - tile, listed) > 0; },
+                    [&] {
+                      const KeyList current = list_in(half, listed);
+                      half = half ^ 1;
+                      listed = 0;
+                      tile = seek(tile, end, 1);
+                      kernel.when(tile < end, [&] {
+                        listed = list_tile(tile, list_in(half, 0));
+                        tile = tile + 1;
+                      });
+                      kernel.when(current.count > 0, [&] { visit(current, list_in(half, listed)); });
+                    });
+}
+
+}  // namespace attnjit::cpu

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "generator/cpu/mlir/value.h"
+#include "generator/language/definition.h"
+
+namespace attnjit::cpu {
+
+/// Exact at integers.
+Value exp2(const Value& x);
+/// For `x <= 0`, in a dozen instructions. Gives exactly 1 at 0, and exactly 0 at -inf.
+Value exp_of_negative(const Value& x);
+
+/// The scalar type in which `format` lies in memory.
+Scalar storage_of(Format format);
+/// Stored values to f32, for the formats without blocks.
+Value decode(Format format, const Value& stored);
+/// f32 to f32, f16 or bf16.
+Value encode(Format format, const Value& value);
+
+}  // namespace attnjit::cpu

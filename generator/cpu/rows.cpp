@@ -1,0 +1,61 @@
+#include "generator/cpu/rows.h"
+
+#include "generator/cpu/numerics.h"
+
+namespace attnjit::cpu {
+
+using Role = Axis::Role;
+
+RowLayout::RowLayout(Kernel& kernel, std::string_view name, Format format)
+    : kernel_(&kernel),
+      operand_(kernel.problem().index_of(name)),
+      format_(format),
+      contiguous_(kernel.problem().operand(name).stride_class == StrideClass::aligned) {}
+
+Scalar RowLayout::element() const { return storage_of(format_); }
+
+Value RowLayout::stride(Role role) const {
+  const int axis = kernel_->problem().operand(operand_).axis_of(role);
+  return axis < 0 ? kernel_->constant(0, Scalar::i64) : kernel_->size(Size::stride(operand_, axis));
+}
+
+Pointer RowLayout::token(const Value& outer, const Value& token) const {
+  const Value skipped = outer * stride(Role::outer);
+  return kernel_->tensor(operand_) + (skipped + token * stride(Role::token));
+}
+
+Pointer RowLayout::elements(const Pointer& row, const Value& first, int lanes) const {
+  return contiguous_ ? row + first : row + kernel_->coerce(first, {}).ramp(lanes) * stride(Role::element);
+}
+
+Value RowLayout::load(const Pointer& row, const Value& first, int lanes) const {
+  return is_block_format(format_) ? load_from_block(row, first, lanes)
+                                  : decode(format_, elements(row, first, lanes).load(lanes));
+}
+
+Value RowLayout::load_from_block(const Pointer& row, const Value& first, int lanes) const {
+  constexpr int scale_bytes = 2;
+  constexpr int half_block = quant_block / 2;
+  const Value block = first / quant_block * block_bytes(format_);
+  const auto byte = [&](int index) { return elements(row, block + index, 1).load().zero_extended(Scalar::i16); };
+  const Value low = contiguous_ ? (row + block).as(Scalar::i16).load() : byte(0);
+  const Value scale = decode(Format::f16, contiguous_ ? low : low | byte(1) << 8);
+  const Value position = first % (format_ == Format::q8_0 ? quant_block : half_block);
+  const Value bytes = elements(row, block + scale_bytes + position, lanes).load(lanes);
+  if (format_ == Format::q8_0) return bytes.to(Scalar::f32) * scale;
+  const Value shift = (first / half_block % 2 * 4).to(Scalar::i32);
+  return (((bytes.zero_extended(Scalar::i32) >> shift) & 15) - 8).to(Scalar::f32) * scale;
+}
+
+void RowLayout::store(const Pointer& row, const Value& first, const Value& values) const {
+  elements(row, first, values.lanes()).store(encode(format_, values));
+}
+
+void RowLayout::prefetch(const Pointer& row, const Value& first, int count) const {
+  if (!contiguous_) return;
+  const Pointer start = row + (is_block_format(format_) ? first * block_bytes(format_) / quant_block : first);
+  const int bytes = std::max(stored_bytes(format_, count), 1);
+  for (int offset = 0; offset < bytes; offset += cache_line) (start.as(Scalar::i8) + offset).prefetch();
+}
+
+}  // namespace attnjit::cpu

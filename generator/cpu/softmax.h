@@ -1,0 +1,28 @@
+#pragma once
+
+#include "generator/cpu/scope.h"
+
+namespace attnjit::cpu {
+
+/// The arithmetic of `normalize` on a stream of tiles. A row keeps its largest score so far, and the sum of its weights
+/// and of its weighted values, both relative to that score. With `normalize = none`, scores are weights as they are.
+class Softmax {
+ public:
+  explicit Softmax(const Kernel& kernel);
+
+  /// The maximum of a row that has seen nothing. It is finite, so that no difference of scores is NaN.
+  static Value initial_maximum();
+  /// The score that gives a key no weight.
+  Value hidden() const;
+  /// `score`, and then `mask` if `masked`. `pair` knows the row and `k_idx`.
+  Value score(const Scope& pair, const Value& logit, bool masked) const;
+  Value weight(const Value& score, const Value& maximum) const;
+  /// The factor that carries sums over from one maximum to a greater one.
+  Value correction(const Value& from, const Value& to) const;
+
+ private:
+  const Hooks* hooks_;
+  bool exponential_;
+};
+
+}  // namespace attnjit::cpu

@@ -1,0 +1,320 @@
+// A head's elements lie in the lanes, and keys and values are read straight from the cache, once for all the rows that
+// share them. A work item may span several KV heads, so that it reads whole tokens. While one tile is multiplied, each
+// load is paired with a prefetch of the next tile, which keeps memory busy all the time.
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "generator/cpu/attention.h"
+#include "generator/cpu/families.h"
+#include "generator/cpu/queries.h"
+#include "generator/cpu/softmax.h"
+#include "support/arithmetic.h"
+#include "support/errors.h"
+
+namespace attnjit::cpu {
+namespace {
+
+struct Streams {
+  Streams(const Request& request, const Config& config) : tile_keys(config["tile_k"]) {
+    const Geometry& geometry = request.problem.geometry;
+    const int sums = request.target.registers / 2;
+    group = largest_divisor(geometry.group(), config["tile_q"]);
+    kv_heads = group == geometry.group() ? largest_divisor(geometry.kv_heads, config["kv_heads"]) : 1;
+    tile = {config["tile_q"] / group, group * kv_heads};
+    block_rows = largest_divisor(group, sums / 2) > 1 ? largest_divisor(group, sums / 2) : largest_divisor(group, sums);
+    block_keys = std::min(static_cast<int>(std::bit_floor(static_cast<unsigned>(sums * 3 / 2 / block_rows))),
+                          request.target.lanes);
+    block_vectors =
+        largest_divisor(std::max(geometry.value_dim / request.target.lanes, 1), std::max(sums * 5 / 4 / block_rows, 1));
+  }
+
+  int tile_keys;
+  int group = 1;     ///< Query heads of each KV head in a work item.
+  int kv_heads = 1;  ///< In a work item.
+  RowTile tile{};
+  // A register block is `block_rows` by `block_keys` in the first product, and by `block_vectors` in the second.
+  int block_rows = 1;
+  int block_keys = 1;
+  int block_vectors = 1;
+};
+
+/// Lane `i` of the result is the sum of the lanes of `vectors[i]`. There are as many vectors as lanes.
+Value sum_each(std::vector<Value> vectors) {
+  const int lanes = vectors[0].lanes();
+  // Pairs are folded within 128 bits for as long as they can be, where shuffles are cheapest.
+  for (int folded = 1; folded < lanes; folded *= 2) {
+    const int reach = folded < 4 ? 4 : lanes;
+    const int unit = folded < 4 ? 1 : 4;
+    std::vector<int> even;
+    std::vector<int> odd;
+    for (int lane = 0; lane < lanes; ++lane) {
+      const int place = lane % reach;
+      const int source =
+          place / (reach / 2) * lanes + lane - place + place % (reach / 2) / unit * 2 * unit + place % unit;
+      even.push_back(source);
+      odd.push_back(source + unit);
+    }
+    for (std::size_t i = 0; 2 * i < vectors.size(); ++i) {
+      const Value evens = pick_lanes(vectors[2 * i], vectors[2 * i + 1], even);
+      vectors[i] = evens + pick_lanes(vectors[2 * i], vectors[2 * i + 1], odd);
+    }
+    vectors.resize(vectors.size() / 2);
+  }
+  return vectors[0];
+}
+
+class StreamingAlgorithm final : public TileAlgorithm {
+ public:
+  StreamingAlgorithm(Kernel& kernel, const WorkItem& item, const KeyWalk& walk, const Streams& streams)
+      : kernel_(kernel),
+        item_(item),
+        walk_(walk),
+        softmax_(kernel),
+        streams_(streams),
+        depth_(dot_length(kernel.problem().geometry)),
+        value_dim_(kernel.problem().geometry.value_dim),
+        score_pitch_(static_cast<int>(round_up(streams.tile_keys, kernel.lanes()))),
+        queries_(floats(streams.tile.rows(), depth_)),
+        outputs_(floats(streams.tile.rows(), value_dim_)),
+        maxima_(floats(streams.tile.rows(), 1)),
+        sums_(floats(streams.tile.rows(), kernel.lanes())),
+        scores_(floats(streams.block_rows, score_pitch_)) {}
+
+  void begin() override {
+    kernel_.loop(item_.rows, [&](const Value& r) {
+      prepare_query(kernel_, item_, item_.row(r), queries_ + r * depth_);
+      (maxima_ + r).store(Softmax::initial_maximum());
+      (sums_ + r * lanes()).store(zeros());
+    });
+    kernel_.loop(0, item_.rows * value_dim_, lanes(), [&](const Value& i) { (outputs_ + i).store(zeros()); });
+  }
+
+  void accumulate(const KeyList& keys, const KeyList& upcoming) override {
+    const Value partial =
+        walk_.classify(item_.q_lo, item_.q_hi, keys.k_idx[0], keys.k_idx[keys.count - 1]) < int{KeyWalk::full};
+    const Value first_row = (item_.q_lo - item_.first_query) * item_.tile.heads;
+    const Value end_row = (item_.q_hi + 1 - item_.first_query) * item_.tile.heads;
+    kernel_.loop(first_row, end_row, streams_.block_rows, [&](const Value& r) {
+      const Value head = item_.first_head + r % item_.tile.heads;
+      const RowBlock block{r, head / kernel_.problem().geometry.group(), item_.scope.with(Var::h, head), keys,
+                           upcoming};
+      multiply_keys(block);
+      kernel_.loop(streams_.block_rows,
+                   [&](const Value& row) { weigh(keys, r + row, scores_ + row * score_pitch_, partial); });
+      multiply_values(block);
+    });
+  }
+
+  RowResult result(const Value& r) override {
+    const Pointer values = outputs_ + r * value_dim_;
+    return {maxima_[r], reduce((sums_ + r * lanes()).load(lanes()), operator+),
+            [=](const Value& d, int lanes) { return (values + d).load(lanes); }};
+  }
+
+ private:
+  /// `block_rows` rows of one token and one KV head.
+  struct RowBlock {
+    Value first_row;
+    Value kv_head;
+    Scope scope;
+    const KeyList& keys;
+    const KeyList& upcoming;
+  };
+
+  int lanes() const { return kernel_.lanes(); }
+  Value zeros() const { return kernel_.constant(0, Scalar::f32, lanes()); }
+  Pointer floats(std::int64_t rows, std::int64_t columns) const { return kernel_.local(Scalar::f32, rows * columns); }
+
+  /// Adds one part of the dot products of `block_keys` keys from `key`. `sums` goes by row, then key.
+  void add_dot_products(const RowBlock& block, const Cache& cache, const Pointer& queries, const Value& key,
+                        std::vector<Variable>& sums) const {
+    std::vector<Pointer> rows;
+    std::vector<Scope> scopes;
+    for (int j = 0; j < streams_.block_keys; ++j) {
+      rows.push_back(cache.row(block.keys, key + j, block.kv_head));
+      scopes.push_back(block.scope.with(Var::k_idx, block.keys.k_idx[key + j]));
+      cache.layout.prefetch(cache.row(block.upcoming, key + j, block.kv_head), kernel_.constant(0, Scalar::i64),
+                            cache.dim);
+    }
+    const int step = largest_divisor(cache.dim / lanes(), std::max(quant_block / lanes(), 1)) * lanes();
+    kernel_.loop(cache.dim / step, [&](const Value& chunk) {
+      for (int offset = 0; offset < step; offset += lanes()) {
+        const Value d = chunk * step + offset;
+        std::vector<Value> elements;
+        for (std::size_t j = 0; j < rows.size(); ++j) elements.push_back(cache.load(scopes[j], rows[j], d, lanes()));
+        for (std::size_t i = 0; i < sums.size(); ++i) {
+          const Value query = (queries + d + static_cast<std::int64_t>(i / rows.size()) * depth_).load(lanes());
+          sums[i] = fma(query, elements[i % rows.size()], sums[i]);
+        }
+      }
+    });
+  }
+
+  void multiply_keys(const RowBlock& block) const {
+    const int keys = streams_.block_keys;
+    kernel_.loop(0, block.keys.count, keys, [&](const Value& key) {
+      std::vector<Variable> sums;
+      for (int i = 0; i < streams_.block_rows * keys; ++i) sums.push_back(kernel_.variable(zeros()));
+      Pointer queries = queries_ + block.first_row * depth_;
+      for (const Cache& cache : walk_.key_caches()) {
+        add_dot_products(block, cache, queries, key, sums);
+        queries = queries + cache.dim;
+      }
+      std::vector<Value> vectors(sums.begin(), sums.end());
+      vectors.resize(static_cast<std::size_t>(round_up(std::ssize(vectors), lanes())), zeros());
+      Value logits;
+      for (int row = 0; row < streams_.block_rows; ++row) {
+        const int first = row * keys;
+        if (first % lanes() == 0) logits = sum_each({vectors.begin() + first, vectors.begin() + first + lanes()});
+        (scores_ + row * score_pitch_ + key).store(slice(logits, first % lanes(), keys));
+      }
+    });
+  }
+
+  /// Turns one row's logits into weights, in place. The row's sum stays a vector until the end.
+  void weigh(const KeyList& keys, const Value& r, const Pointer& scores, const Value& partial) const {
+    const Hooks& hooks = kernel_.hooks();
+    Scope row = item_.row(r).scope;
+    row.hoist(invariants({hooks.score, hooks.mask}, row_variables, uses(Var::k_idx, Var::s)));
+    const Value previous = maxima_[r];
+    Variable maxima = kernel_.variable(previous.broadcast(lanes()));
+    const auto score_all = [&](bool masked) {
+      kernel_.loop(0, keys.count, lanes(), [&](const Value& key) {
+        const Scope pair = row.with(Var::k_idx, (keys.k_idx + key).load(lanes()));
+        const Value listed = key.to(Scalar::i32).ramp(lanes()) < keys.count.to(Scalar::i32);
+        const Value score =
+            select(listed, softmax_.score(pair, (scores + key).load(lanes()), masked), softmax_.hidden());
+        (scores + key).store(score);
+        maxima = max(score, maxima);
+      });
+    };
+    kernel_.when(partial, [&] { score_all(true); }, [&] { score_all(false); });
+
+    const Value maximum = reduce(maxima, max);
+    const Pointer row_sums = sums_ + r * lanes();
+    kernel_.when(maximum > previous, [&] {
+      const Value correction = softmax_.correction(previous, maximum);
+      const auto correct = [&](const Pointer& at) { at.store(at.load(lanes()) * correction); };
+      (maxima_ + r).store(maximum);
+      correct(row_sums);
+      kernel_.loop(0, value_dim_, lanes(), [&](const Value& d) { correct(outputs_ + r * value_dim_ + d); });
+    });
+    Variable sums = kernel_.variable(row_sums.load(lanes()));
+    kernel_.loop(0, keys.count, lanes(), [&](const Value& key) {
+      const Value weights = softmax_.weight((scores + key).load(lanes()), maximum);
+      (scores + key).store(weights);
+      sums = sums + weights;
+    });
+    row_sums.store(sums);
+  }
+
+  void multiply_values(const RowBlock& block) const {
+    const Cache& cache = walk_.value_cache();
+    const int vectors = streams_.block_vectors;
+    const int step = vectors * lanes();
+    kernel_.loop(value_dim_ / step, [&](const Value& chunk) {
+      const Value d = chunk * step;
+      const Pointer outputs = outputs_ + block.first_row * value_dim_ + d;
+      const auto output_of = [&](int i) { return outputs + (i / vectors * value_dim_ + i % vectors * lanes()); };
+      std::vector<Variable> sums;
+      for (int i = 0; i < streams_.block_rows * vectors; ++i)
+        sums.push_back(kernel_.variable(output_of(i).load(lanes())));
+      kernel_.loop(block.keys.count, [&](const Value& key) {
+        if (!kernel_.problem().modes().value_is_key)
+          cache.layout.prefetch(cache.row(block.upcoming, key, block.kv_head), d, step);
+        const Scope scope = block.scope.with(Var::k_idx, block.keys.k_idx[key]);
+        const Pointer row = cache.row(block.keys, key, block.kv_head);
+        std::vector<Value> elements;
+        for (int vector = 0; vector < vectors; ++vector)
+          elements.push_back(cache.load(scope, row, d + vector * lanes(), lanes()));
+        for (std::size_t i = 0; i < sums.size(); ++i) {
+          const Value weight = (scores_ + key)[static_cast<std::int64_t>(i / elements.size()) * score_pitch_];
+          sums[i] = fma(weight, elements[i % elements.size()], sums[i]);
+        }
+      });
+      for (std::size_t i = 0; i < sums.size(); ++i) output_of(static_cast<int>(i)).store(sums[i]);
+    });
+  }
+
+  Kernel& kernel_;
+  const WorkItem& item_;
+  const KeyWalk& walk_;
+  Softmax softmax_;
+  Streams streams_;
+  int depth_;
+  int value_dim_;
+  int score_pitch_;
+  Pointer queries_, outputs_, maxima_, sums_, scores_;
+};
+
+class StreamingFamily final : public Family {
+ public:
+  std::string_view name() const override { return "streaming"; }
+
+  std::string objection(const Request& request) const override {
+    const Geometry& geometry = request.problem.geometry;
+    const int lanes = request.target.lanes;
+    if (geometry.head_dim % lanes != 0 || geometry.value_dim % lanes != 0 || geometry.pe_dim % lanes != 0) {
+      return fmt::format("it needs head sizes that are multiples of {}", lanes);
+    }
+    return attention_objection(request.problem);
+  }
+
+  std::vector<Knob> knobs(const Request& request) const override {
+    const int most_heads = request.problem.geometry.kv_heads;
+    std::vector<int> kv_heads = {1};
+    for (const int limit : {2, 4, 8, 32}) {
+      if (largest_divisor(most_heads, limit) > kv_heads.back()) kv_heads.push_back(largest_divisor(most_heads, limit));
+    }
+    if (request.phase == Phase::prefill)
+      return {{"tile_q", {16}, 256}, {"tile_k", {32}, 4096}, {"kv_heads", {1}, 256}, {"split", {2}, 64}};
+    return {{"tile_q", {16}, 256},
+            {"tile_k", {16, 32, 64}, 4096},
+            {"kv_heads", kv_heads, 256},
+            {"split", {2, 4, 8, 16}, 64}};
+  }
+
+  std::string objection(const Request& /*request*/, const Config& /*config*/) const override { return {}; }
+
+  /// Cycles for one row and one key.
+  double cost(const Request& request, const Config& config) const override {
+    const Streams streams(request, config);
+    const Geometry& geometry = request.problem.geometry;
+    const double vectors = static_cast<double>(dot_length(geometry) + geometry.value_dim) / request.target.lanes;
+    const double arithmetic = vectors * (0.65 + 0.5 / streams.block_rows) + 40.0 / streams.tile_keys;
+    // Short runs of memory waste the prefetchers; a tile too large for the second-level cache wastes the prefetches.
+    const int run = stored_bytes(request.problem.k_format, geometry.head_dim) *
+                    (request.problem.modes().heads_first ? streams.tile_keys : streams.kv_heads);
+    const double tile_bytes =
+        2.0 * stored_bytes(request.problem.k_format, geometry.head_dim) * streams.kv_heads * streams.tile_keys;
+    const double memory =
+        vectors / streams.group *
+        (0.1 * std::max(0.0, std::log2(4096.0 / run)) + 0.2 * std::max(0.0, std::log2(tile_bytes / 131072)));
+    const double off_default = std::abs(std::log2(config["split"] / 8.0)) * 1e-3;
+    return (arithmetic + memory) * (1 + off_default);
+  }
+
+  TileExtents tile(const Request& request, const Config& config) const override {
+    const Streams streams(request, config);
+    return {streams.tile.heads, streams.tile.tokens, streams.tile_keys};
+  }
+
+  Program build(const Request& request, const Config& config) const override {
+    const Streams streams(request, config);
+    const AttentionShape shape{streams.tile, streams.tile_keys, streams.tile.tokens, config["split"]};
+    return build_attention(request, "streaming", shape, [&](Kernel& kernel, const WorkItem& item, const KeyWalk& walk) {
+      return std::make_unique<StreamingAlgorithm>(kernel, item, walk, streams);
+    });
+  }
+};
+
+}  // namespace
+
+const Family& streaming_family() {
+  static const StreamingFamily family;
+  return family;
+}
+
+}  // namespace attnjit::cpu

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "attnjit/device.h"
+#include "generator/kernel/program.h"
+#include "generator/kernel/target.h"
+
+namespace attnjit {
+
+class LoadedKernel {
+ public:
+  virtual ~LoadedKernel() = default;
+  /// `words` holds one word for each of the step's arguments.
+  virtual void launch(std::span<const std::uint64_t> words, std::int64_t grid, void* stream) const = 0;
+};
+
+/// One device's way to compile and run steps. Every member is thread-safe.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual const Target& target() const = 0;
+  /// Whether kernels can use host pointers as they are.
+  virtual bool uses_host_memory() const = 0;
+  /// Whether its timings mean nothing.
+  virtual bool is_emulated() const { return false; }
+
+  /// All but the source that decides what `compile` gives: the compiler, its flags and the target. Loads the compiler.
+  virtual std::string compiler() const = 0;
+  virtual std::string compile(const Step& step) const = 0;
+  virtual std::shared_ptr<const LoadedKernel> load(const Step& step, std::string_view binary) const = 0;
+
+  virtual Buffer allocate(std::size_t bytes) const = 0;
+  virtual void upload(void* buffer, const void* host, std::size_t bytes) const = 0;
+  virtual void download(void* host, const void* buffer, std::size_t bytes) const = 0;
+  /// Runs `work`, which launches on the default stream, to completion. Returns the milliseconds it took on the device.
+  virtual double time(const std::function<void()>& work) const = 0;
+};
+
+}  // namespace attnjit

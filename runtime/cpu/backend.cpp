@@ -1,0 +1,122 @@
+#include "runtime/cpu/backend.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <new>
+
+#include <oneapi/tbb/info.h>
+#include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/task_arena.h>
+
+#include "runtime/cpu/host.h"
+#include "runtime/cpu/plugin/plugin.h"
+#include "support/errors.h"
+#include "support/files.h"
+#include "support/shared_library.h"
+#include "support/stopwatch.h"
+
+namespace attnjit::cpu {
+namespace {
+
+constexpr int most_threads = 4096;
+
+ParallelFor own_thread_pool(int threads) {
+  auto arena = std::make_shared<tbb::task_arena>(std::min(threads, tbb::info::default_concurrency()));
+  return [arena](int count, const std::function<void(int)>& task) {
+    arena->execute([&] { tbb::parallel_for(0, count, task, tbb::simple_partitioner()); });
+  };
+}
+
+class CpuKernel final : public LoadedKernel {
+ public:
+  CpuKernel(Plugin::Linked code, int workers, ParallelFor parallel_for)
+      : code_(std::move(code)), workers_(workers), parallel_for_(std::move(parallel_for)) {}
+
+  void launch(std::span<const std::uint64_t> words, std::int64_t grid, void* /*stream*/) const override {
+    // Items differ in length, so workers take them as they come free; tiny ones several at a time.
+    const std::int64_t batch = 1 + grid / (std::int64_t{1024} * workers_);
+    std::atomic<std::int64_t> next = 0;
+    const auto work = [&](int worker) {
+      for (std::int64_t first = next.fetch_add(batch); first < grid; first = next.fetch_add(batch)) {
+        for (std::int64_t item = first; item < std::min(first + batch, grid); ++item)
+          code_.entry(words.data(), item, worker);
+      }
+    };
+    if (workers_ == 1 || grid == 1) {
+      work(0);
+    } else {
+      parallel_for_(static_cast<int>(std::min<std::int64_t>(workers_, grid)), std::cref(work));
+    }
+  }
+
+ private:
+  Plugin::Linked code_;
+  int workers_;
+  ParallelFor parallel_for_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(const DeviceOptions& options) : target_(host_target()) {
+    if (options.threads < 0 || options.threads > most_threads)
+      reject("threads must be from 0 to {}, but is {}", most_threads, options.threads);
+    target_.workers = options.threads > 0 ? options.threads : tbb::info::default_concurrency();
+    parallel_for_ = options.parallel_for ? options.parallel_for : own_thread_pool(target_.workers);
+  }
+
+  const Target& target() const override { return target_; }
+  bool uses_host_memory() const override { return true; }
+  std::string compiler() const override { return plugin().version() + " " + target_.architecture; }
+
+  std::string compile(const Step& step) const override {
+    try {
+      return plugin().compile(step.source, target_.architecture);
+    } catch (const std::exception& error) {
+      fail("the kernel '{}' did not compile: {}", step.name, error.what());
+    }
+  }
+
+  std::shared_ptr<const LoadedKernel> load(const Step& step, std::string_view binary) const override {
+    try {
+      return std::make_shared<CpuKernel>(plugin().link(binary, step.name), target_.workers, parallel_for_);
+    } catch (const std::exception& error) {
+      fail("the kernel '{}' did not link: {}", step.name, error.what());
+    }
+  }
+
+  Buffer allocate(std::size_t bytes) const override {
+    static constexpr std::align_val_t alignment{workspace_alignment};
+    void* memory = bytes > PTRDIFF_MAX ? nullptr : ::operator new(bytes, alignment, std::nothrow);
+    if (memory == nullptr) fail("out of memory for {} bytes", bytes);
+    return {memory, [](void* allocated) { ::operator delete(allocated, alignment); }};
+  }
+
+  void upload(void* buffer, const void* host, std::size_t bytes) const override { std::memcpy(buffer, host, bytes); }
+  void download(void* host, const void* buffer, std::size_t bytes) const override { std::memcpy(host, buffer, bytes); }
+
+  double time(const std::function<void()>& work) const override { return Stopwatch::milliseconds_of(work); }
+
+ private:
+  Target target_;
+  ParallelFor parallel_for_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Backend> open_backend(const DeviceOptions& options) {
+  return std::make_shared<CpuBackend>(options);
+}
+
+const Plugin& plugin() {
+  static const Plugin* const loaded = [] {
+    const std::filesystem::path folder = module_folder();
+    const SharedLibrary library("the CPU back end's plug-in",
+                                {(folder.parent_path() / "lib" / ATTNJIT_PLUGIN_NAME).string(),
+                                 (folder / ATTNJIT_PLUGIN_NAME).string(), ATTNJIT_PLUGIN_NAME});
+    return library.function<const Plugin*()>("attnjit_cpu_plugin")();
+  }();
+  return *loaded;
+}
+
+}  // namespace attnjit::cpu

@@ -1,0 +1,91 @@
+#include "attnjit/device.h"
+
+#include <array>
+
+#include "runtime/device_state.h"
+#include "support/errors.h"
+#include "support/text.h"
+
+#ifdef ATTNJIT_WITH_CPU
+#include "runtime/cpu/backend.h"
+#endif
+
+namespace attnjit {
+namespace {
+
+std::shared_ptr<const Backend> open_backend(const std::string& id, [[maybe_unused]] const DeviceOptions& options) {
+#ifdef ATTNJIT_WITH_CPU
+  if (id == "cpu") return cpu::open_backend(options);
+#endif
+  const std::string kind = id.substr(0, id.find(':'));
+  if (id == "cpu" || kind == "cuda" || id == "webgpu" || id == "metal")
+    fail("this build of attnjit has no {} back end", kind);
+  reject("unknown device '{}'{}", id, suggestion(id, {"cpu", "cuda", "webgpu", "metal"}));
+}
+
+/// Best first.
+std::vector<std::string> present_devices() {
+  std::vector<std::string> ids;
+#ifdef ATTNJIT_WITH_CPU
+  ids.emplace_back("cpu");
+#endif
+  return ids;
+}
+
+DeviceInfo describe(const std::string& id, const Backend& backend) {
+  return {id, backend.target().name, backend.target().architecture};
+}
+
+}  // namespace
+
+std::filesystem::path cache_folder(const DeviceOptions& options) {
+  if (!options.cache_folder.empty()) return options.cache_folder;
+  if (const auto folder = environment("ATTNJIT_CACHE")) return *folder;
+  if (const auto folder = environment("XDG_CACHE_HOME")) return std::filesystem::path(*folder) / "attnjit";
+  // The cache holds code that is run, so without a home it must not fall back to a folder that others can write.
+  return std::filesystem::path(environment("HOME").value_or(".")) / ".cache" / "attnjit";
+}
+
+std::filesystem::path database_path(const DeviceOptions& options) {
+  return options.database.empty() ? cache_folder(options) / "tuning.db" : std::filesystem::path(options.database);
+}
+
+Device::State::State(std::string device_id, const std::shared_ptr<const Backend>& device_backend,
+                     const DeviceOptions& options)
+    : id(std::move(device_id)),
+      backend(device_backend),
+      database(database_path(options)),
+      kernels(backend, cache_folder(options) / "kernels") {
+  const std::array<std::byte, workspace_alignment> nothing{};
+  zeros = backend->allocate(nothing.size());
+  backend->upload(zeros.get(), nothing.data(), nothing.size());
+}
+
+Device::Device(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+Device Device::open(const std::string& id, const DeviceOptions& options) {
+  if (!id.empty()) return Device(std::make_shared<State>(id, open_backend(id, options), options));
+  const std::vector<std::string> ids = present_devices();
+  if (ids.empty()) fail("this build of attnjit has a back end for no device of this machine");
+  return open(ids.front(), options);
+}
+
+std::vector<DeviceInfo> Device::list() {
+  std::vector<DeviceInfo> devices;
+  for (const std::string& id : present_devices()) devices.push_back(describe(id, *open_backend(id, {})));
+  return devices;
+}
+
+DeviceInfo Device::info() const { return describe(state_->id, *state_->backend); }
+
+Buffer Device::allocate(std::size_t bytes) const { return state_->backend->allocate(std::max<std::size_t>(bytes, 1)); }
+
+void Device::upload(void* buffer, const void* host, std::size_t bytes) const {
+  if (bytes > 0) state_->backend->upload(buffer, host, bytes);
+}
+
+void Device::download(void* host, const void* buffer, std::size_t bytes) const {
+  if (bytes > 0) state_->backend->download(host, buffer, bytes);
+}
+
+}  // namespace attnjit

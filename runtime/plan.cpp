@@ -1,0 +1,133 @@
+#include "attnjit/plan.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "generator/candidates.h"
+#include "runtime/plan_state.h"
+#include "support/arithmetic.h"
+#include "support/errors.h"
+
+namespace attnjit {
+namespace {
+
+bool is_empty(const TensorView& view) { return std::ranges::count(view.shape, 0) != 0; }
+
+void check_bounds(const Plan::State& plan, const Binding& binding) {
+  const Sizes sizes = binding.sizes();
+  const auto check = [](std::string_view name, std::int64_t size, std::int64_t bound) {
+    if (size > bound)
+      reject("{} is {}, but the plan's largest is {}; plan again with a greater `largest.{}`", name, size, bound, name);
+  };
+  check("batch", sizes.batch, plan.largest.batch);
+  check("query_tokens", sizes.query_tokens, plan.largest.query_tokens);
+  // Otherwise the lengths are on the device, and any that the cache holds will work.
+  if (!plan.problem.has("kv_lens") && !plan.problem.has("kv_offsets"))
+    check("kv_len", sizes.kv_len, plan.largest.kv_len);
+  for (const auto& stage : plan.stages) {
+    if (stage.program.workspace_bytes.evaluate(binding) > plan.workspace_bytes) {
+      reject(
+          "a tensor that the mask or score reads is larger than the plan allows for; plan again with the largest one");
+    }
+  }
+}
+
+void check_addresses(const Tensors& tensors, const Backend& backend) {
+  for (const auto& [name, view] : tensors) {
+    if (is_empty(view)) continue;
+    if (view.data == nullptr) reject("the tensor '{}' has no data", name);
+    if (!backend.uses_host_memory() &&
+        (reinterpret_cast<std::uintptr_t>(view.data) + view.byte_offset) % size_of(view.dtype) != 0) {
+      reject("the tensor '{}' is not aligned to its elements", name);
+    }
+  }
+}
+
+std::uint64_t encode(const Argument& argument, const Plan::State& plan, const Binding& binding,
+                     std::uint64_t workspace) {
+  if (argument.kind == Argument::Kind::tensor) {
+    const TensorView& view = *binding.view(argument.index);
+    return is_empty(view) ? reinterpret_cast<std::uintptr_t>(plan.device->zeros.get())
+                          : reinterpret_cast<std::uintptr_t>(view.data) + view.byte_offset;
+  }
+  if (argument.kind == Argument::Kind::param) {
+    const double value = binding.param(argument.index);
+    const bool real = plan.problem.definition->params[static_cast<std::size_t>(argument.index)].type == Type::real;
+    return real ? std::bit_cast<std::uint32_t>(static_cast<float>(value))
+                : static_cast<std::uint32_t>(static_cast<std::int32_t>(value));
+  }
+  return static_cast<std::uint64_t>(argument.value.evaluate(binding)) +
+         (argument.kind == Argument::Kind::scratch ? workspace : 0);
+}
+
+void run_stage(const Plan::State& plan, const Plan::State::Stage& stage, const Binding& binding,
+               const LaunchOptions& options) {
+  const auto workspace =
+      static_cast<std::uint64_t>(round_up(reinterpret_cast<std::intptr_t>(options.workspace), workspace_alignment));
+  std::array<std::byte, 4096> storage;  // NOLINT(cppcoreguidelines-pro-type-member-init): only an arena.
+  for (std::size_t i = 0; i < stage.kernels.size(); ++i) {
+    const Step& step = stage.program.steps[i];
+    const std::int64_t grid = step.grid.evaluate(binding);
+    if (grid == 0) continue;
+    std::pmr::monotonic_buffer_resource arena(storage.data(), storage.size());
+    std::pmr::vector<std::uint64_t> words(step.arguments.size(), &arena);
+    std::ranges::transform(step.arguments, words.begin(),
+                           [&](const Argument& argument) { return encode(argument, plan, binding, workspace); });
+    stage.kernels[i]->launch(words, grid, options.stream);
+  }
+}
+
+}  // namespace
+
+Plan::Plan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+void Plan::launch(const Tensors& tensors, const LaunchOptions& options) const {
+  const State& plan = *state_;
+  Binding binding(plan.problem, tensors);
+  binding.bind_params(options.params);
+  check_bounds(plan, binding);
+  check_addresses(tensors, *plan.device->backend);
+  if (options.workspace == nullptr && plan.workspace_bytes > 0)
+    reject("the launch needs a workspace of {} bytes", workspace_bytes());
+
+  const auto run = [&](const State::Stage& stage, std::int64_t least_span, std::int64_t most_span) {
+    binding.symbols[Symbol::least_span] = least_span;
+    binding.symbols[Symbol::most_span] = most_span;
+    run_stage(plan, stage, binding, options);
+  };
+  const Sizes sizes = binding.sizes();
+  const int boundary = most_decode_tokens(plan.problem);
+  const bool ragged = plan.problem.modes().q_layout == Layout::ragged;
+  if (plan.stages.size() == 1 || sizes.query_tokens <= std::max<std::int64_t>(boundary, ragged ? sizes.batch : 0)) {
+    run(plan.stages.front(), 0, int32_max);
+  } else if (!ragged || sizes.batch <= 1) {
+    run(plan.stages.back(), 0, int32_max);
+  } else {
+    // Only the device knows the lengths in a mixed batch, so each kernel passes over the other's sequences.
+    run(plan.stages.back(), boundary + 1, int32_max);
+    run(plan.stages.front(), 0, boundary);
+  }
+}
+
+bool Plan::accepts(const Tensors& tensors, std::string* reason) const {
+  try {
+    check_bounds(*state_, Binding(state_->problem, tensors));
+    return true;
+  } catch (const Error& error) {
+    if (reason != nullptr) *reason = error.what();
+    return false;
+  }
+}
+
+std::size_t Plan::workspace_bytes() const {
+  // The caller's workspace may start anywhere.
+  return static_cast<std::size_t>(state_->workspace_bytes > 0 ? state_->workspace_bytes + workspace_alignment : 0);
+}
+
+std::vector<KernelChoice> Plan::choices() const {
+  std::vector<KernelChoice> result;
+  for (const auto& stage : state_->stages) result.push_back(stage.choice);
+  return result;
+}
+
+}  // namespace attnjit

@@ -1,0 +1,100 @@
+#include <algorithm>
+
+#include "runtime/plan_state.h"
+#include "runtime/selection.h"
+#include "support/arithmetic.h"
+#include "support/errors.h"
+
+namespace attnjit {
+namespace {
+
+Sizes or_else(const Sizes& given, const Sizes& shown) {
+  const auto pick = [](std::string_view name, std::int64_t size, std::int64_t otherwise) {
+    if (size < 0 || size > int32_max) reject("a plan's {} must be from 0 to 2^31 - 1, but is {}", name, size);
+    return size > 0 ? size : otherwise;
+  };
+  return {pick("batch", given.batch, shown.batch), pick("query_tokens", given.query_tokens, shown.query_tokens),
+          pick("kv_len", given.kv_len, shown.kv_len)};
+}
+
+/// Sizes that stand for `phase` in the database, when `typical` may describe the other phase.
+Sizes sizes_for(Phase phase, const Problem& problem, Sizes typical, const Sizes& largest) {
+  if (phase_of(problem, typical) == phase) return typical;
+  const std::int64_t one_token_each = problem.modes().q_layout == Layout::ragged ? typical.batch : 1;
+  typical.query_tokens = phase == Phase::decode ? one_token_each : largest.query_tokens;
+  return typical;
+}
+
+/// The spec's own tensors, whose summaries live in the workspace, grown to the plan's bounds.
+void grow_declared_tensors(const Problem& problem, const Sizes& shown, const Sizes& largest, Tensors& tensors) {
+  for (const TensorDeclaration& declared : problem.definition->tensors) {
+    if (tensors.find(declared.name) == nullptr) continue;
+    TensorView view = *tensors.find(declared.name);
+    for (std::size_t axis = 0; axis < declared.axes.size() && axis < view.shape.size(); ++axis) {
+      const auto grow = [&](std::int64_t Sizes::* size) {
+        const bool broadcast = view.shape[axis] == 1 && shown.*size > 1;
+        if (!broadcast) view.shape[axis] = std::max(view.shape[axis], largest.*size);
+      };
+      using AxisKind = TensorDeclaration::Axis::Kind;
+      if (declared.axes[axis].kind == AxisKind::batch) grow(&Sizes::batch);
+      if (declared.axes[axis].kind == AxisKind::q_len) grow(&Sizes::query_tokens);
+      if (declared.axes[axis].kind == AxisKind::kv_len) grow(&Sizes::kv_len);
+    }
+    tensors.set(declared.name, view);
+  }
+}
+
+std::int64_t largest_workspace(const Plan::State& plan, Tensors tensors, const Sizes& asked) {
+  Binding binding(plan.problem, tensors, Binding::Outputs::may_be_absent);
+  // Only a bound that the caller gave makes a tensor grow: a cache's capacity says nothing of its mask's width.
+  grow_declared_tensors(plan.problem, binding.sizes(), asked, tensors);
+  binding.symbols[Symbol::batch] = plan.largest.batch;
+  binding.symbols[Symbol::q_tokens] = plan.largest.query_tokens;
+  std::int64_t bytes = 0;
+  for (const auto& stage : plan.stages) bytes = std::max(bytes, stage.program.workspace_bytes.evaluate(binding));
+  return bytes;
+}
+
+void load_kernels(Plan::State& plan) {
+  std::vector<const Step*> steps;
+  for (const auto& stage : plan.stages) {
+    for (const Step& step : stage.program.steps) steps.push_back(&step);
+  }
+  const std::vector<KernelCache::Kernel> kernels = plan.device->kernels.get(steps);
+  auto next = kernels.begin();
+  for (auto& stage : plan.stages) {
+    for (Step& step : stage.program.steps) {
+      stage.kernels.push_back(*next++);
+      step.source = std::string();
+    }
+  }
+}
+
+}  // namespace
+
+Plan Device::plan(const Spec& spec, const Tensors& tensors, const PlanOptions& options) const {
+  const Target& target = state_->backend->target();
+  const auto plan =
+      std::make_shared<Plan::State>(Plan::State{state_, Problem(spec.definition(), tensors, target.row_alignment)});
+  const Problem& problem = plan->problem;
+  const Sizes shown = Binding(problem, tensors, Binding::Outputs::may_be_absent).sizes();
+  plan->largest = or_else(options.largest, shown);
+  const Sizes typical = or_else(options.typical, shown);
+
+  const Restriction restriction{options.family, Config::parse(options.config)};
+  std::vector phases = {restriction.empty() ? Phase::decode : phase_of(problem, typical)};
+  if (restriction.empty() && plan->largest.query_tokens > most_decode_tokens(problem)) phases.push_back(Phase::prefill);
+  for (const Phase phase : phases) {
+    const Request request{problem, target, phase};
+    const auto [candidate, source] =
+        select_kernel(request, sizes_for(phase, problem, typical, plan->largest), restriction, state_->database);
+    plan->stages.push_back(
+        {{std::string(name_of(phase)), std::string(candidate.family->name()), candidate.config.text(), source},
+         candidate.family->build(request, candidate.config)});
+  }
+  plan->workspace_bytes = largest_workspace(*plan, tensors, options.largest);
+  load_kernels(*plan);
+  return Plan(plan);
+}
+
+}  // namespace attnjit
