@@ -1,0 +1,19 @@
+#pragma once
+
+#include "cli/options.h"
+
+// Each command throws to fail.
+
+namespace attnjit::cli {
+
+void run(const Options& options);
+void check(const Options& options);
+void bench(const Options& options);
+void tune(const Options& options);
+void emit(const Options& options);
+void explain(const Options& options);
+void list_devices(const Options& options);
+void list_specs(const Options& options);
+void list_database(const Options& options);
+
+}  // namespace attnjit::cli

@@ -1,0 +1,120 @@
+// The commands that launch one kernel: run, check and bench.
+
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "generator/problem/identity.h"
+#include "runtime/device_state.h"
+#include "support/errors.h"
+#include "support/stopwatch.h"
+#include "tuner/data/safetensors.h"
+#include "tuner/runner.h"
+#include "tuner/tile_map.h"
+#include "tuner/verifier.h"
+
+namespace attnjit::cli {
+namespace {
+
+/// The kernel that takes most of this workload.
+KernelChoice main_choice(const Plan& plan, const HostBinding& host) {
+  const std::vector<KernelChoice> choices = plan.choices();
+  return phase_of(host.problem(), host.binding().sizes()) == Phase::decode ? choices.front() : choices.back();
+}
+
+/// The least traffic that the work needs: each query, output and visible key once.
+double least_bytes(const HostBinding& host, const TileMap::Work& work) {
+  const Problem& problem = host.problem();
+  const Geometry& geometry = problem.geometry;
+  const Sizes sizes = host.binding().sizes();
+  const std::int64_t tokens = sizes.query_tokens * (problem.modes().q_layout == Layout::dense ? sizes.batch : 1);
+  const int per_row = stored_bytes(problem.dtype, geometry.head_dim + geometry.pe_dim) +
+                      stored_bytes(problem.out_format, geometry.value_dim);
+  std::int64_t per_key = 0;
+  for (const char* cache : {"k", "v", "k_pe"}) {
+    if (!problem.has(cache)) continue;
+    const TensorView& view = *host.binding().view(cache);
+    const std::int64_t heads = host.extent(problem.index_of(cache), problem.operand(cache).axis_of(Axis::Role::head));
+    per_key += heads * view.shape[view.shape.size() - 1] * static_cast<std::int64_t>(size_of(view.dtype));
+  }
+  return static_cast<double>(tokens * geometry.heads * per_row) + work.keys * static_cast<double>(per_key);
+}
+
+}  // namespace
+
+void run(const Options& options) {
+  const Workload workload = options.load_workload(options.load_spec());
+  const std::filesystem::path folder = std::filesystem::absolute(options.output).parent_path();
+  if (!is_directory(folder)) reject("cannot write '{}': there is no folder '{}'", options.output, folder.string());
+  if (std::filesystem::is_directory(options.output)) reject("cannot write '{}': it is a folder", options.output);
+  if (options.reference) {
+    save_safetensors(options.output, run_reference(workload));
+    return;
+  }
+  Runner runner(options.open_device(), workload);
+  save_safetensors(options.output, runner.run(runner.plan(options.plan_options())));
+}
+
+void check(const Options& options) {
+  const Spec spec = options.load_spec();
+  const Workload given = options.load_workload(spec);
+  const Device device = options.open_device();
+  const auto check_one = [&](std::string_view label, const Workload& workload) {
+    const HostBinding host(workload);
+    Runner runner(device, workload);
+    const Plan plan = runner.plan(options.plan_options());
+    const Verifier verifier(host);
+    const Verdict verdict = verifier.check(runner.run(plan));
+    const KernelChoice choice = main_choice(plan, host);
+    if (!verdict.failure.empty())
+      fail("{}: {} {} differs from the reference: {}", label, choice.family, choice.config, verdict.failure);
+    fmt::print("ok  {}: error {:.1e} (limit {:.1e}) on {} of {} rows, {} {}\n", label, verdict.error,
+               verifier.tolerance(), verifier.checked_rows(), verifier.total_rows(), choice.family, choice.config);
+  };
+  check_one(options.input.empty() ? options.shape().text() : options.input, given);
+  if (!options.input.empty()) return;
+  Shape uneven = options.shape();
+  uneven.batch = 3;
+  uneven.q_len = std::min<std::int64_t>(uneven.q_len, 101);
+  uneven.kv_len = std::min<std::int64_t>(uneven.kv_len, 333);
+  check_one("uneven lengths", synthesise(spec, uneven, given.params, Lengths::uneven));
+}
+
+void bench(const Options& options) {
+  const double seconds = parse_duration(options.duration);
+  const Workload workload = options.load_workload(options.load_spec());
+  const HostBinding host(workload);
+  const Device device = options.open_device();
+  const Backend& backend = *device.state()->backend;
+  if (backend.is_emulated()) reject("an emulator's timings mean nothing, so it cannot be benchmarked");
+  Runner runner(device, workload);
+  const double load_ms = Stopwatch::milliseconds_of([&] { backend.compiler(); });
+  std::optional<Plan> plan;
+  const double compile_ms = Stopwatch::milliseconds_of([&] { plan = runner.plan(options.plan_options()); });
+  const double ms = median_time(runner, plan.value(), seconds);
+
+  const Geometry& geometry = host.problem().geometry;
+  const TileMap::Work work = TileMap(host, {1, 16, 16}).count_work();
+  const double tflops = 2 * work.pairs * (geometry.head_dim + geometry.pe_dim + geometry.value_dim) / ms / 1e9;
+  const double gbps = least_bytes(host, work) / ms / 1e6;
+  const KernelChoice choice = main_choice(*plan, host);
+  if (options.json) {
+    const nlohmann::ordered_json result = {{"ms", ms},
+                                           {"tflops", tflops},
+                                           {"gbps", gbps},
+                                           {"compile_ms", compile_ms},
+                                           {"compiler_load_ms", load_ms},
+                                           {"device", device.info().id},
+                                           {"device_name", device.info().name},
+                                           {"family", choice.family},
+                                           {"config", choice.config},
+                                           {"config_source", choice.source},
+                                           {"workspace_bytes", plan->workspace_bytes()}};
+    fmt::print("{}\n", result.dump());
+    return;
+  }
+  fmt::print("{} ({}) on {}\n{:.4g} ms, {:.4g} TFLOP/s, {:.4g} GB/s\n{} {} ({}), ready in {:.1f} ms\n",
+             workload.spec.name(), dims_of(host.problem()), device.info().name, ms, tflops, gbps, choice.family,
+             choice.config, choice.source, compile_ms);
+}
+
+}  // namespace attnjit::cli

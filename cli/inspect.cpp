@@ -1,0 +1,135 @@
+// The commands that show what would run: emit and explain.
+
+#include "cli/commands.h"
+#include "generator/problem/identity.h"
+#include "runtime/device_state.h"
+#include "runtime/selection.h"
+#include "support/arithmetic.h"
+#include "support/errors.h"
+#include "support/files.h"
+#include "support/text.h"
+#include "tuner/tile_map.h"
+
+namespace attnjit::cli {
+namespace {
+
+Target parse_target(const Options& options) {
+  const std::string& name = options.target;
+  if (name.empty() || name == "mlir")
+    return Device::open(name.empty() ? options.device : "cpu", options.device_options()).state()->backend->target();
+  if (name.starts_with("mlir:")) return cpu_target(name.substr(name.find(':') + 1));
+  if (name.starts_with("cuda") || name == "metal" || name == "wgsl")
+    unsupported("this build of attnjit has no generator for {}", name);
+  reject("unknown target '{}'{}", name, suggestion(name, {"mlir", "cuda", "metal", "wgsl"}));
+}
+
+/// The problem and its sizes, without making up any data.
+std::pair<Problem, Sizes> describe_work(const Options& options, const Target& target) {
+  const Spec spec = options.load_spec();
+  if (!options.input.empty()) {
+    const Workload workload = options.load_workload(spec);
+    HostTensors tensors = workload.make_outputs();
+    tensors.insert(workload.inputs.begin(), workload.inputs.end());
+    return {Problem(spec.definition(), views_of(tensors), target.row_alignment),
+            HostBinding(workload).binding().sizes()};
+  }
+  const Shape shape = options.shape();
+  Problem problem = make_problem(spec, shape, Lengths::equal, target.row_alignment);
+  const auto all_if_ragged = [&](Layout layout, std::int64_t length) {
+    return layout == Layout::ragged ? length * shape.batch : length;
+  };
+  const Sizes sizes{shape.batch, all_if_ragged(problem.modes().q_layout, shape.q_len),
+                    all_if_ragged(problem.modes().kv_layout, shape.kv_len)};
+  return {std::move(problem), sizes};
+}
+
+void print_families(const Request& request, const Selection& selection) {
+  const Candidate& chosen = selection.candidate;
+  fmt::print("family  {} (for {})\nconfig  {} ({})\n", chosen.family->name(), name_of(request.phase),
+             chosen.config.text(), selection.source);
+  for (const Family* family : families_of(request.target)) {
+    if (family == chosen.family) continue;
+    std::string reason = family->objection(request);
+    if (reason.empty() && selection.source != "heuristic")
+      reason = fmt::format("it applies, but the choice is {}", selection.source);
+    if (reason.empty()) {
+      const Candidate best = find_candidate(request, family->name(), "");
+      reason = best.family == nullptr
+                   ? "none of its configs fits"
+                   : fmt::format("the cost model puts it at {:.2f} times the time",
+                                 family->cost(request, best.config) / chosen.family->cost(request, chosen.config));
+    }
+    fmt::print("not {}: {}\n", family->name(), reason);
+  }
+}
+
+void print_tiles(const HostBinding& host, TileExtents extents, Phase phase) {
+  constexpr std::int64_t most_columns = 100;
+  constexpr std::int64_t most_lines = 40;
+  TileMap map(host, extents, phase == Phase::prefill ? SummaryBudget::grids : SummaryBudget::lines);
+  if (host.binding().sizes().batch == 0) return;
+  const Tile all = map.sequence(0);
+  const std::int64_t first_tile = all.k_lo / extents.keys;
+  const std::int64_t rows = ceil_div(all.q_hi + 1, extents.queries);
+  const std::int64_t columns = ceil_div(all.k_hi + 1, extents.keys) - first_tile;
+  if (rows == 0 || columns == 0) return;
+  const std::int64_t rows_per_line = ceil_div(rows, most_lines);
+  const std::int64_t columns_per_mark = ceil_div(columns, most_columns);
+  fmt::print("\nTiles of {} queries by {} keys in sequence 0, {} by {} to a mark (. empty, + partial, # full):\n",
+             extents.queries, extents.keys, rows_per_line, columns_per_mark);
+
+  constexpr std::string_view marks = ".+#";
+  std::array<std::int64_t, marks.size()> counts{};
+  for (std::int64_t top = 0; top < rows; top += rows_per_line) {
+    std::string line(static_cast<std::size_t>(ceil_div(columns, columns_per_mark)), ' ');
+    for (std::int64_t index = 0; index < std::min(rows_per_line, rows - top) * columns; ++index) {
+      const std::int64_t q_lo = (top + index / columns) * extents.queries;
+      const std::int64_t k_lo = (first_tile + index % columns) * extents.keys;
+      const auto found = static_cast<std::size_t>(
+          map.classify({0, 0, extents.heads - 1, q_lo, std::min(q_lo + extents.queries - 1, all.q_hi),
+                        std::max(k_lo, all.k_lo), std::min(k_lo + extents.keys - 1, all.k_hi)}));
+      ++counts[found];
+      char& mark = line[static_cast<std::size_t>(index % columns / columns_per_mark)];
+      mark = mark == ' ' || mark == marks[found] ? marks[found] : '+';
+    }
+    fmt::print("{:>8} {}\n", top * extents.queries, line);
+  }
+  fmt::print("{} empty, {} partial, {} full\n", counts[0], counts[1], counts[2]);
+}
+
+}  // namespace
+
+void emit(const Options& options) {
+  const Target target = parse_target(options);
+  const auto [problem, sizes] = describe_work(options, target);
+  const Request request{problem, target, phase_of(problem, sizes)};
+  const Candidate candidate =
+      select_kernel(request, sizes, options.restriction(), database_path(options.device_options())).candidate;
+  const Program program = candidate.family->build(request, candidate.config);
+  if (options.output.empty()) {
+    // The separator is the one that MLIR's tools split their input at.
+    for (const Step& step : program.steps)
+      fmt::print("{}// step {}\n{}", &step == program.steps.data() ? "" : "// -----\n", step.name, step.source);
+    return;
+  }
+  const std::filesystem::path folder = options.output;
+  std::filesystem::create_directories(folder);
+  for (const Step& step : program.steps) write_file(folder / (step.name + ".mlir"), {step.source});
+  write_file(folder / "launch.json", {describe(program, problem)});
+}
+
+void explain(const Options& options) {
+  const Device device = options.open_device();
+  const Target& target = device.state()->backend->target();
+  const auto [problem, sizes] = describe_work(options, target);
+  const Request request{problem, target, phase_of(problem, sizes)};
+  fmt::print("spec    {} ({})\ndevice  {} ({})\n", problem.definition->name(), dims_of(problem), device.info().id,
+             target.name);
+  const Selection selection = select_kernel(request, sizes, options.restriction(), device.state()->database);
+  print_families(request, selection);
+  const Workload workload = options.load_workload(options.load_spec());
+  print_tiles(HostBinding(workload), selection.candidate.family->tile(request, selection.candidate.config),
+              request.phase);
+}
+
+}  // namespace attnjit::cli

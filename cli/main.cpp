@@ -1,0 +1,125 @@
+#include <cstdio>
+#include <string_view>
+
+#include <CLI/CLI.hpp>
+
+#include "attnjit/error.h"
+#include "cli/commands.h"
+
+namespace attnjit::cli {
+namespace {
+
+constexpr int exit_failure = 1;
+constexpr int exit_usage = 2;
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", ATTNJIT_VERSION);
+    app_.require_subcommand(1);
+
+    CLI::App& run_command = spec_command("run", "Compute every output for the tensors in a safetensors file", run);
+    run_command.get_option("--input")->required();
+    run_command.add_option("-o,--output", options_.output, "The safetensors file to write")->required();
+    run_command.add_flag("--reference", options_.reference, "Use the float64 reference, and no kernel");
+
+    spec_command("check", "Compare the kernel with the float64 reference", check);
+
+    CLI::App& bench_command = spec_command("bench", "Time the kernel", bench);
+    bench_command.add_option("--time", options_.duration, "How long to take samples for")->capture_default_str();
+    add_json(bench_command);
+
+    CLI::App& tune_command = spec_command("tune", "Search for the fastest config, and store it", tune);
+    tune_command.get_option("spec")->expected(1, -1)->allow_extra_args();
+    tune_command.get_option("--shape")->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+    tune_command.add_option("--budget", options_.budget, "The time for all specs and shapes together")
+        ->capture_default_str();
+
+    CLI::App& emit_command = spec_command("emit", "Print the generated source", emit);
+    emit_command.add_option("--target", options_.target, "mlir, or mlir:avx2|avx512|neon|sse2 (default: the device's)");
+    emit_command.add_option("-o,--output", options_.output, "Write one file a step, and launch.json, to this folder");
+
+    spec_command("explain", "Show the family, the config and the map of empty, partial and full tiles", explain);
+    add_json(command(app_, "devices", "List the devices, best first", list_devices));
+    command(app_, "specs", "List the built-in specs", list_specs);
+
+    CLI::App& database = *app_.add_subcommand("db", "Work with tuning databases")->require_subcommand(1);
+    CLI::App& list = command(database, "list", "List the stored winners", list_database);
+    add_database(list);
+    add_json(list);
+  }
+
+  int execute(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : exit_usage;
+    }
+    return 0;
+  }
+
+ private:
+  CLI::App& command(CLI::App& parent, const char* name, const char* help, void (*action)(const Options&)) {
+    return *parent.add_subcommand(name, help)->callback([this, action] { action(options_); });
+  }
+
+  void add_json(CLI::App& to) { to.add_flag("--json", options_.json, "Print JSON"); }
+  void add_database(CLI::App& to) {
+    to.add_option("--db", options_.database, "The tuning database (default: in the cache folder)");
+  }
+
+  CLI::App& spec_command(const char* name, const char* help, void (*action)(const Options&)) {
+    CLI::App& added = command(app_, name, help, action);
+    added.add_option("spec", options_.specs, "A file, or the name of a built-in spec")
+        ->required()
+        ->expected(1)
+        ->allow_extra_args(false);
+    added.add_option("-D,--define", options_.defines, "Override a const or a setting: name=value")
+        ->allow_extra_args(false);
+    added.add_option("-P,--param", options_.params, "Give a param: name=value")->allow_extra_args(false);
+    CLI::Option* input = added.add_option("-i,--input", options_.input, "A safetensors file of inputs");
+    if (action != run) {
+      added
+          .add_option("--shape", options_.shapes,
+                      "Make up inputs: batch, q_len, kv_len, heads, kv_heads, head_dim, value_dim, page_size")
+          ->expected(1)
+          ->allow_extra_args(false)
+          ->excludes(input);
+    }
+    added.add_option("--device", options_.device, "cpu (default: the best present)");
+    added.add_option("--family", options_.family, "Force a kernel family");
+    added.add_option("--config", options_.config, "Force knobs: tile_q=96,tile_k=64");
+    added.add_option("--threads", options_.threads, "CPU threads (default: every core)");
+    add_database(added);
+    return added;
+  }
+
+  CLI::App app_{"A JIT generator and autotuner for attention kernels", "attnjit"};
+  Options options_;
+};
+
+void report(std::string_view message) {
+  // A diagnostic already starts with its place, where editors look for it.
+  const bool located = message.substr(0, message.find('\n')).find(": error: ") != std::string_view::npos;
+  std::fprintf(stderr, "%s%.*s\n", located ? "" : "attnjit: error: ", static_cast<int>(message.size()), message.data());
+}
+
+}  // namespace
+}  // namespace attnjit::cli
+
+int main(int argc, char** argv) {
+  namespace cli = attnjit::cli;
+  try {
+    const int status = cli::CommandLine().execute(argc, argv);
+    if (std::fflush(stdout) == 0) return status;
+    cli::report("cannot write to standard output");
+  } catch (const attnjit::Error& error) {
+    cli::report(error.what());
+    if (error.kind() == attnjit::ErrorKind::invalid_input) return cli::exit_usage;
+  } catch (const std::bad_alloc&) {
+    cli::report("out of memory");
+  } catch (const std::exception& error) {
+    cli::report(error.what());
+  }
+  return cli::exit_failure;
+}

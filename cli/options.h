@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "attnjit/device.h"
+#include "generator/candidates.h"
+#include "tuner/data/synthesis.h"
+
+namespace attnjit::cli {
+
+/// The command line, as typed.
+struct Options {
+  std::vector<std::string> specs;
+  std::vector<std::string> defines;
+  std::vector<std::string> params;
+  std::vector<std::string> shapes;
+  std::string input;
+  std::string output;
+  std::string device;
+  std::string family;
+  std::string config;
+  std::string database;
+  std::string target;
+  std::string budget = "60s";
+  std::string duration = "0.5s";
+  int threads = 0;
+  bool json = false;
+  bool reference = false;
+
+  DeviceOptions device_options() const { return {.threads = threads, .database = database}; }
+  Device open_device() const { return Device::open(device, device_options()); }
+  PlanOptions plan_options() const { return {.family = family, .config = config}; }
+  Restriction restriction() const { return {family, Config::parse(config)}; }
+  Spec load_spec(std::size_t index = 0) const;
+  Params param_values() const;
+  Shape shape(std::size_t index = 0) const { return Shape::parse(shapes.empty() ? "" : shapes[index]); }
+  /// From `input` if there is one, and else made up for the shape.
+  Workload load_workload(const Spec& spec, std::size_t shape_index = 0) const;
+};
+
+/// Reads "90", "500ms", "60s", "5m" or "1h" as seconds.
+double parse_duration(const std::string& text);
+
+}  // namespace attnjit::cli

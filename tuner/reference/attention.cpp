@@ -1,0 +1,131 @@
+#include <algorithm>
+#include <cmath>
+
+#include "generator/analysis/mask_analysis.h"
+#include "support/arithmetic.h"
+#include "tuner/reference/kinds.h"
+#include "tuner/reference/scorer.h"
+
+namespace attnjit::reference {
+namespace {
+
+/// Turns scores into weights, and returns the log of the denominator.
+double softmax(Vector& scores, double sink) {
+  double largest = sink;
+  for (const double score : scores) largest = std::max(largest, score);
+  if (largest == -infinity) return largest;
+  double sum = std::exp(sink - largest);
+  for (double& score : scores) sum += score = std::exp(score - largest);
+  for (double& score : scores) score /= sum;
+  return largest + std::log(sum);
+}
+
+/// The nearest point of the simplex: what each score has above a threshold.
+void sparsemax(Vector& scores) {
+  if (std::ranges::any_of(scores, [](double score) { return std::isnan(score); })) return;
+  Vector sorted = scores;
+  std::ranges::sort(sorted, std::greater());
+  double sum = 0;
+  double threshold = -infinity;
+  for (std::size_t kept = 0; kept < sorted.size() && sorted[kept] > threshold; ++kept) {
+    sum += sorted[kept];
+    threshold = (sum - 1) / static_cast<double>(kept + 1);
+  }
+  for (double& score : scores) score = std::max(score - threshold, 0.0);
+}
+
+class Attention final : public Reference {
+ public:
+  explicit Attention(const HostBinding& host)
+      : host_(&host),
+        problem_(&host.problem()),
+        scorer_(host),
+        out_scale_(problem_->definition->formulas.out_scale, host) {
+    if (const Expr sink = problem_->definition->formulas.sink) sink_.emplace(sink, host);
+  }
+
+  Dims rows() const override {
+    const Sizes sizes = host_->binding().sizes();
+    return {problem_->modes().q_layout == Layout::dense ? sizes.batch : 1, sizes.query_tokens,
+            problem_->geometry.heads};
+  }
+
+  std::vector<Expectation> compute(std::int64_t outer, std::int64_t token, std::int64_t head) override {
+    Expectation out{"out", position_in(problem_->operand("out"), outer, token, head),
+                    Vector(static_cast<std::size_t>(problem_->geometry.value_dim))};
+    double lse = -infinity;
+    if (const auto query = scorer_.query(outer, token, head))
+      lse = attend(*query, keys_to_visit(*query, outer, token), out);
+    if (problem_->modes().normalize != Normalize::softmax) return {out};
+    return {out, {"lse", position_in(problem_->operand("lse"), outer, token, head), {lse}}};
+  }
+
+ private:
+  std::vector<std::int64_t> keys_to_visit(const Scorer::Query& query, std::int64_t outer, std::int64_t token) const {
+    std::vector<std::int64_t> keys;
+    const auto add = [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t k_idx = std::max(begin, query.first_key); k_idx < std::min(end, query.kv_len); ++k_idx)
+        keys.push_back(k_idx);
+    };
+    if (!problem_->modes().sparse) {
+      add(0, query.kv_len);
+      return keys;
+    }
+    Dims position =
+        position_in(problem_->operand("indices"), outer, token, static_cast<std::int64_t>(query.variables[Var::kv_h]));
+    for (std::int64_t entry = 0; entry < host_->binding().symbols[Symbol::list]; ++entry) {
+      position[position.size() - 1] = entry;
+      const std::int64_t block = host_->index("indices", position);
+      add(block * problem_->geometry.block, (block + 1) * problem_->geometry.block);
+    }
+    return keys;
+  }
+
+  /// Returns `lse`.
+  double attend(const Scorer::Query& query, const std::vector<std::int64_t>& listed, Expectation& out) {
+    const Normalize normalize = problem_->modes().normalize;
+    std::vector<Scorer::Key> keys;
+    Vector weights;
+    for (const std::int64_t k_idx : listed) {
+      const auto key = scorer_.visible_key(query, k_idx);
+      if (!key) continue;
+      const double score = scorer_.score(query, *key);
+      if (score == -infinity && normalize != Normalize::none) continue;
+      keys.push_back(*key);
+      weights.push_back(score);
+    }
+    // Such a row may count as empty or not, so it has no one answer.
+    const bool ambiguous = normalize != Normalize::none && !weights.empty() && std::ranges::max(weights) < hiding_score;
+    if (ambiguous) out.magnitude = infinity;
+    const double lse =
+        normalize == Normalize::softmax ? softmax(weights, sink_ ? (*sink_)(query.variables) : -infinity) : 0;
+    if (normalize == Normalize::sparsemax) sparsemax(weights);
+    if (keys.empty()) return lse;
+
+    Vector scales(out.values.size(), 1);
+    out_scale_.multiply(scales, query.variables);
+    double squares = 0;
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      const Vector value = scorer_.stored(problem_->modes().value_is_key ? "k" : "v", keys[i]);
+      for (std::size_t d = 0; d < scales.size(); ++d) {
+        const double term = scales[d] * weights[i] * value[d];
+        out.values[d] += term;
+        squares += term * term;
+      }
+    }
+    out.magnitude += std::sqrt(squares);
+    return ambiguous ? std::nan("") : lse;
+  }
+
+  const HostBinding* host_;
+  const Problem* problem_;
+  Scorer scorer_;
+  ElementScale out_scale_;
+  std::optional<Evaluator> sink_;
+};
+
+}  // namespace
+
+std::unique_ptr<Reference> attention(const HostBinding& host) { return std::make_unique<Attention>(host); }
+
+}  // namespace attnjit::reference

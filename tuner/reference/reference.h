@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tuner/data/workload.h"
+
+namespace attnjit {
+
+/// Values that an output should hold, along its last axis from `position`.
+struct Expectation {
+  std::string output;
+  Dims position;  ///< Of the first value.
+  std::vector<double> values;
+  /// The size of the terms that made `values`, against which an error counts where they have cancelled.
+  double magnitude = 0;
+};
+
+/// The language's meaning, stated directly in float64. It shares the expression evaluator with the generator, but no
+/// layout arithmetic. Any row can be computed alone. Not thread-safe.
+class Reference {
+ public:
+  /// `host` must outlive the result.
+  static std::unique_ptr<Reference> create(const HostBinding& host);
+  virtual ~Reference() = default;
+
+  /// The grid of rows: sequences (1 if ragged), tokens and heads.
+  virtual Dims rows() const = 0;
+  virtual std::vector<Expectation> compute(std::int64_t outer, std::int64_t token, std::int64_t head) = 0;
+};
+
+/// Every output, rounded to its type.
+HostTensors run_reference(const Workload& workload);
+
+}  // namespace attnjit

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <vector>
+
+#include "attnjit/device.h"
+#include "tuner/data/workload.h"
+
+namespace attnjit {
+
+/// A workload's tensors on a device, with outputs and a workspace of its own.
+class Runner {
+ public:
+  Runner(Device device, const Workload& workload);
+
+  Plan plan(const PlanOptions& options = {}) const { return device_.plan(spec_, tensors_, options); }
+  /// Launches on poisoned outputs and a poisoned workspace. The result is valid until the next call.
+  const HostTensors& run(const Plan& plan);
+  /// Milliseconds a launch, over `launches` in a row.
+  double time(const Plan& plan, int launches = 1);
+
+  const Device& device() const { return device_; }
+  const Tensors& tensors() const { return tensors_; }
+
+ private:
+  void place(const std::string& name, const HostTensor& tensor);
+  void reserve_workspace(const Plan& plan);
+
+  Device device_;
+  Spec spec_;
+  HostTensors inputs_;
+  HostTensors outputs_;
+  Tensors tensors_;
+  std::vector<Buffer> buffers_;
+  Buffer workspace_;
+  std::size_t workspace_bytes_ = 0;
+  LaunchOptions options_;
+};
+
+/// After a warm-up, the median milliseconds of at least five samples, taken over about `seconds`.
+double median_time(Runner& runner, const Plan& plan, double seconds);
+
+double median(std::vector<double> values);
+
+}  // namespace attnjit

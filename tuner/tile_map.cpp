@@ -1,0 +1,149 @@
+#include "tuner/tile_map.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "support/arithmetic.h"
+#include "support/elements.h"
+
+namespace attnjit {
+
+TileMap::TileMap(const HostBinding& host, TileExtents extents, SummaryBudget budget)
+    : host_(&host),
+      hooks_(host.problem()),
+      analysis_(analyse_mask(host.problem(), hooks_, extents, budget)),
+      any_visible_(analysis_.any_visible, *this),
+      all_visible_(analysis_.all_visible, *this),
+      mask_(hooks_.mask, *this),
+      score_(hooks_.score, *this) {
+  for (const Summary& summary : analysis_.summaries) summaries_.push_back(summarise(summary));
+}
+
+HostTensor TileMap::summarise(const Summary& summary) const {
+  const TensorView& source = *host_->binding().view(summary.tensor);
+  const Type type = host_->problem().definition->tensors[static_cast<std::size_t>(summary.tensor)].type;
+  const bool empty = std::ranges::count(source.shape, 0) != 0;
+  Dims cells;
+  std::int64_t elements = empty ? 0 : 1;
+  for (std::size_t axis = 0; axis < source.shape.size(); ++axis) {
+    cells.push_back(summary.cell[axis] == Summary::whole_axis
+                        ? 1
+                        : std::max<std::int64_t>(ceil_div(source.shape[axis], summary.cell[axis]), 1));
+    elements *= source.shape[axis];
+  }
+  const TensorView grid{nullptr, DType::u8, cells};
+  const HostTensor fields(type == Type::real ? DType::f32 : DType::i32, {cells[0] * grid.stride(0), Summary::fields});
+  for (std::int64_t i = 0; i < fields.elements(); ++i)
+    fields.set(i, empty ? 0 : std::array{infinity, -infinity, 0.0}[static_cast<std::size_t>(i % Summary::fields)]);
+  for (std::int64_t i = 0; i < elements; ++i) {
+    const Dims position = unravel(i, source.shape);
+    std::int64_t first = 0;
+    for (std::size_t axis = 0; axis < position.size(); ++axis) {
+      if (summary.cell[axis] != Summary::whole_axis)
+        first += position[axis] / summary.cell[axis] * grid.stride(axis) * Summary::fields;
+    }
+    double value = host_->element(summary.tensor, position);
+    if (type != Type::real)
+      value = type == Type::boolean ? static_cast<double>(value != 0) : std::clamp<double>(value, int32_min, int32_max);
+    if (type == Type::real ? std::isnan(value) : value < fields.get(first + Summary::greatest))
+      fields.set(first + Summary::irregular, 1);
+    fields.set(first + Summary::least, std::fmin(value, fields.get(first + Summary::least)));
+    fields.set(first + Summary::greatest, std::fmax(value, fields.get(first + Summary::greatest)));
+  }
+  return fields;
+}
+
+std::int64_t TileMap::extent(int tensor, int axis) const {
+  const auto operands = static_cast<int>(host_->problem().operands.size());
+  if (tensor < operands) return host_->extent(tensor, axis);
+  const Summary& summary = analysis_.summaries[static_cast<std::size_t>(tensor - operands)];
+  if (axis == std::ssize(summary.cell)) return Summary::fields;
+  const int cell = summary.cell[static_cast<std::size_t>(axis)];
+  return cell == Summary::whole_axis ? 1
+                                     : std::max<std::int64_t>(ceil_div(host_->extent(summary.tensor, axis), cell), 1);
+}
+
+double TileMap::element(int tensor, std::span<const std::int64_t> indices) const {
+  const auto operands = static_cast<int>(host_->problem().operands.size());
+  if (tensor < operands) return host_->element(tensor, indices);
+  std::int64_t index = 0;
+  for (std::size_t axis = 0; axis < indices.size(); ++axis)
+    index = index * extent(tensor, static_cast<int>(axis)) + indices[axis];
+  return summaries_[static_cast<std::size_t>(tensor - operands)].get(index);
+}
+
+Tile TileMap::sequence(std::int64_t b) const {
+  Variables variables;
+  variables.set(Var::b, b);
+  const auto of = [&](Expr expr) { return static_cast<std::int64_t>(Evaluator(expr, *this)(variables)); };
+  return {
+      b, 0, host_->problem().geometry.heads - 1, 0, of(hooks_.q_len) - 1, of(hooks_.first_key), of(hooks_.kv_len) - 1};
+}
+
+TileClass TileMap::classify(const Tile& tile) {
+  Variables variables;
+  for (const auto& [var, value] : {std::pair{Var::b, tile.b},
+                                   {Var::h_lo, tile.h_lo},
+                                   {Var::h_hi, tile.h_hi},
+                                   {Var::q_lo, tile.q_lo},
+                                   {Var::q_hi, tile.q_hi},
+                                   {Var::k_lo, tile.k_lo},
+                                   {Var::k_hi, tile.k_hi}}) {
+    variables.set(var, value);
+  }
+  if (any_visible_(variables) == 0) return TileClass::empty;
+  return all_visible_(variables) != 0 ? TileClass::full : TileClass::partial;
+}
+
+bool TileMap::is_visible(std::int64_t b, std::int64_t h, std::int64_t q_idx, std::int64_t k_idx) {
+  Variables variables;
+  for (const auto& [var, value] : {std::pair{Var::b, b}, {Var::h, h}, {Var::q_idx, q_idx}, {Var::k_idx, k_idx}})
+    variables.set(var, value);
+  return mask_(variables) != 0 && !(analysis_.score_can_hide && score_(variables) < hiding_score);
+}
+
+TileMap::Work TileMap::count_work() {
+  const bool by_head =
+      hooks_.mask.depends_on(uses(Var::h)) || (analysis_.score_can_hide && hooks_.score.depends_on(uses(Var::h)));
+  Work work;
+  for (std::int64_t b = 0; b < host_->binding().sizes().batch; ++b) {
+    Tile tile = sequence(b);
+    if (tile.q_hi < tile.q_lo || tile.k_hi < tile.k_lo) continue;
+    if (!by_head) tile.h_hi = 0;
+    std::vector<bool> seen(static_cast<std::size_t>(tile.k_hi - tile.k_lo + 1));
+    work.pairs += count_pairs(tile, seen, tile.k_lo) * (by_head ? 1 : host_->problem().geometry.heads);
+    work.keys += static_cast<double>(std::count(seen.begin(), seen.end(), true));
+  }
+  return work;
+}
+
+/// Halves partial tiles until they are small, so that a regular mask costs only its outline.
+double TileMap::count_pairs(const Tile& tile, std::vector<bool>& seen, std::int64_t first_key) {
+  constexpr std::int64_t smallest_side = 16;
+  const std::int64_t queries = tile.q_hi - tile.q_lo + 1;
+  const std::int64_t keys = tile.k_hi - tile.k_lo + 1;
+  const TileClass found = classify(tile);
+  if (found == TileClass::empty) return 0;
+  if (found == TileClass::full && !analysis_.score_can_hide) {
+    std::fill_n(seen.begin() + (tile.k_lo - first_key), keys, true);
+    return static_cast<double>(queries * keys) * static_cast<double>(tile.h_hi - tile.h_lo + 1);
+  }
+  if (tile.h_hi > tile.h_lo || std::max(queries, keys) > smallest_side) {
+    auto [lo, hi] = queries > keys ? std::pair(&Tile::q_lo, &Tile::q_hi) : std::pair(&Tile::k_lo, &Tile::k_hi);
+    if (tile.h_hi > tile.h_lo) std::tie(lo, hi) = std::pair(&Tile::h_lo, &Tile::h_hi);
+    Tile first = tile;
+    Tile second = tile;
+    first.*hi = (tile.*lo + tile.*hi) / 2;
+    second.*lo = first.*hi + 1;
+    return count_pairs(first, seen, first_key) + count_pairs(second, seen, first_key);
+  }
+  double pairs = 0;
+  for (std::int64_t pair = 0; pair < queries * keys; ++pair) {
+    if (!is_visible(tile.b, tile.h_lo, tile.q_lo + pair / keys, tile.k_lo + pair % keys)) continue;
+    seen[static_cast<std::size_t>(tile.k_lo + pair % keys - first_key)] = true;
+    ++pairs;
+  }
+  return pairs;
+}
+
+}  // namespace attnjit
