@@ -33,6 +33,7 @@ dependencies:
   - python=3.12
   - pip
   - numpy
+  - safetensors
   - pytest
   - ruff
   - mypy

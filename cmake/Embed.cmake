@@ -1,0 +1,12 @@
+# attnjit_embed(TARGET FUNCTION FILE...) compiles the files into TARGET, behind a function of support/embedded.h.
+function(attnjit_embed target function)
+  set(entries "")
+  foreach(file IN LISTS ARGN)
+    file(READ "${file}" text)
+    cmake_path(GET file FILENAME name)
+    string(APPEND entries "      {\"${name}\", R\"embedded(${text})embedded\"},\n")
+  endforeach()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+  configure_file("${PROJECT_SOURCE_DIR}/cmake/embedded.cpp.in" "${function}.cpp" @ONLY)
+  target_sources(${target} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/${function}.cpp")
+endfunction()

@@ -1,0 +1,91 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# The part of ./dev that installs and enters the development environment. Everything goes under $home.
+
+cmake_options=()
+
+# once STAMP WANTED COMMAND...: runs the command unless it has already succeeded for the text WANTED.
+once() {
+  local stamp=$1 wanted=$2
+  shift 2
+  [[ -f $stamp && $(<"$stamp") == "$wanted" ]] && return
+  "$@" >&2
+  printf '%s\n' "$wanted" >"$stamp"
+}
+
+create_conda_environment() {
+  echo "Creating the development environment in $home/env (about 4 GB)"
+  if [[ $1 == micromamba && -d $home/env/conda-meta ]]; then
+    micromamba install --quiet --yes --prefix "$home/env" --file "$root/environment.yml"
+  elif [[ -d $home/env/conda-meta ]]; then
+    "$1" env update --quiet --prefix "$home/env" --file "$root/environment.yml"
+  else
+    "$1" env create --quiet --yes --prefix "$home/env" --file "$root/environment.yml"
+  fi
+}
+
+enter_conda_environment() {
+  toolchain_stamp=$home/env/.created
+  once "$toolchain_stamp" "$(<"$root/environment.yml")" create_conda_environment "$1"
+  export PATH=$home/env/bin:$PATH CONDA_PREFIX=$home/env CC=$home/env/bin/cc CXX=$home/env/bin/c++
+  export VK_ICD_FILENAMES=$home/env/share/vulkan/icd.d/lvp_icd.$(uname -m).json
+  cmake_options+=("-DCMAKE_PREFIX_PATH=$home/env")
+}
+
+system_packages=(g++ cmake ninja-build ccache python3-venv libfmt-dev libcli11-dev doctest-dev libsqlite3-dev
+  nlohmann-json3-dev libxxhash-dev libtbb-dev zlib1g-dev libzstd-dev)
+# The versions of environment.yml, so that both routes format and lint alike.
+python_tools=(numpy safetensors pytest ruff mypy "clang-format==21.*" "clang-tidy==21.*")
+
+install_system_packages() {
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq) packages=("${system_packages[@]}") version
+  ((EUID == 0)) || apt=(sudo "${apt[@]}")
+  echo "No micromamba, mamba or conda here: installing the system's packages instead"
+  "${apt[@]}" update
+  for version in 22 21; do
+    apt-cache show "libmlir-$version-dev" &>/dev/null || continue
+    packages+=("llvm-$version-dev" "libmlir-$version-dev" "mlir-$version-tools")
+    break
+  done
+  "${apt[@]}" install --yes --no-install-recommends "${packages[@]}"
+  /usr/bin/python3 -m venv "$home/tools"
+  "$home/tools/bin/pip" install --quiet "${python_tools[@]}"
+}
+
+enter_system_environment() {
+  toolchain_stamp=$home/tools/.created
+  once "$toolchain_stamp" "${system_packages[*]} ${python_tools[*]}" install_system_packages
+  export PATH=$home/tools/bin:$PATH
+  echo "Left out without conda: NVRTC, wgpu-native and software Vulkan." >&2
+  if ! compgen -G '/usr/lib/llvm-2[12]/lib/cmake/mlir' >/dev/null; then
+    echo "Also left out: the CPU back end, since this system offers no MLIR 21 or 22." >&2
+    cmake_options+=(-DATTNJIT_CPU=OFF)
+  fi
+}
+
+enter_environment() {
+  local tool
+  mkdir -p "$home"
+  export CCACHE_DIR=${CCACHE_DIR:-$home/ccache} CCACHE_BASEDIR=$root
+  for tool in micromamba mamba conda; do
+    if command -v $tool >/dev/null; then
+      enter_conda_environment $tool
+      return
+    fi
+  done
+  if ! command -v apt-get >/dev/null; then
+    echo "./dev needs micromamba, mamba or conda, or else Debian's or Ubuntu's apt-get" >&2
+    exit 1
+  fi
+  enter_system_environment
+}
+
+install_peers() {
+  echo "Installing PyTorch and transformers in $home/peers"
+  python -m venv "$home/peers"
+  "$home/peers/bin/pip" install --quiet --requirement "$root/bench/requirements.txt"
+}
+
+enter_peers() {
+  once "$home/peers/.created" "$(<"$root/bench/requirements.txt")" install_peers
+  export PATH=$home/peers/bin:$PATH
+}

@@ -1,0 +1,74 @@
+"""Run clang-tidy on every source file, except those that have passed with exactly these contents and settings."""
+
+import argparse
+import hashlib
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def output_of(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+@cache
+def file_digest(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).digest()
+
+
+def included_files(build: Path) -> dict[Path, list[Path]]:
+    """Each source with all that it includes, from the record that Ninja keeps of the last build."""
+    found = {}
+    for entry in output_of("ninja", "-C", build, "-t", "deps").split("\n\n"):
+        files = [resolve(build, line.strip()) for line in entry.splitlines()[1:]]
+        if files:
+            found[files[0]] = files
+    return found
+
+
+@cache
+def resolve(build: Path, name: str) -> Path:
+    return (build / name).resolve()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, required=True)
+    parser.add_argument("--memory", type=Path, required=True, help="a folder that remembers what has passed")
+    parser.add_argument("--jobs", type=int, default=1)
+    args = parser.parse_args()
+    args.memory.mkdir(parents=True, exist_ok=True)
+    settings = output_of("clang-tidy", "--version") + (ROOT / ".clang-tidy").read_text()
+    includes = included_files(args.build)
+
+    def passes(entry: dict[str, str]) -> bool:
+        source = Path(entry["file"]).resolve()
+        key = hashlib.sha256((settings + entry["command"]).replace(str(ROOT), "").encode())
+        for path in includes[source]:
+            key.update(file_digest(path))
+        marker = args.memory / key.hexdigest()
+        if marker.exists():
+            return True
+        command = ["clang-tidy", "--quiet", "-p", str(args.build), str(source)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode == 0:
+            marker.touch()
+        else:
+            print(done.stdout + done.stderr, flush=True)
+        return done.returncode == 0
+
+    entries = json.loads((args.build / "compile_commands.json").read_text())
+    written = [entry for entry in entries if not Path(entry["file"]).is_relative_to(args.build)]
+    with ThreadPoolExecutor(args.jobs) as pool:
+        results = list(pool.map(passes, written))
+    print(f"clang-tidy: {results.count(False)} of {len(results)} files have findings")
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

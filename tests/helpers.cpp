@@ -1,0 +1,52 @@
+#include "tests/helpers.h"
+
+#include <random>
+
+#include <doctest/doctest.h>
+
+#include "support/text.h"
+#include "tuner/runner.h"
+#include "tuner/verifier.h"
+
+namespace attnjit::test {
+
+ScratchFolder::ScratchFolder()
+    : path(std::filesystem::temp_directory_path() / ("attnjit-test-" + std::to_string(std::random_device()()))) {
+  create_directory(path);
+}
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  remove_all(path, ignored);
+}
+
+int rounds(int quick, int full) { return environment("ATTNJIT_FULL") ? full : quick; }
+
+const Device& device() {
+  static const Device opened = Device::open(environment("ATTNJIT_TEST_DEVICE").value_or("cpu"), {.threads = 3});
+  return opened;
+}
+
+Workload make(const std::string& spec, const std::string& shape, Lengths lengths, const Params& params) {
+  return synthesise(Spec::parse(spec), Shape::parse(shape), params, lengths);
+}
+
+std::string mismatch(const Workload& workload, const PlanOptions& options, const Device& on) {
+  Runner runner(on, workload);
+  const HostBinding host(workload);
+  return Verifier(host).check(runner.run(runner.plan(options))).failure;
+}
+
+void check_rejects(const std::function<void()>& work, const std::string& part) {
+  std::string message = "(nothing was thrown)";
+  try {
+    work();
+  } catch (const Error& error) {
+    message = error.what();
+    CHECK(error.kind() == ErrorKind::invalid_input);
+  }
+  const bool names_the_cause = message.find(part) != std::string::npos;
+  CHECK_MESSAGE(names_the_cause, "wanted '" << part << "' in: " << message);
+}
+
+}  // namespace attnjit::test
