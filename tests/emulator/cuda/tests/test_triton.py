@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pytest
 
-triton = pytest.importorskip("triton", reason="the calibration needs Triton, which ./dev peers provides")
+triton = pytest.importorskip("triton", reason="the calibration needs Triton")
 
 HEADS, TOKENS, HEAD, ROWS, KEYS, WARPS = 2, 150, 128, 64, 32, 4
 
