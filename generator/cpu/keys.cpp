@@ -90,8 +90,7 @@ Value KeyWalk::classify(const Value& q_lo, const Value& q_hi, const Value& k_lo,
 }
 
 void KeyWalk::prefetch(const KeyList& keys, const Value& key, const Value& kv_head) const {
-  const Value first = kernel_->constant(0, Scalar::i64);
-  for (const Cache& cache : stored_caches()) cache.layout.prefetch(cache.row(keys, key, kv_head), first, cache.dim);
+  for (const Cache& cache : stored_caches()) cache.layout.prefetch(cache.row(keys, key, kv_head), cache.dim);
 }
 
 Value KeyWalk::seek(const Value& from, const Value& limit, int direction) const {

@@ -51,11 +51,9 @@ void RowLayout::store(const Pointer& row, const Value& first, const Value& value
   elements(row, first, values.lanes()).store(encode(format_, values));
 }
 
-void RowLayout::prefetch(const Pointer& row, const Value& first, int count) const {
+void RowLayout::prefetch(const Pointer& row, int dim) const {
   if (!contiguous_) return;
-  const Pointer start = row + (is_block_format(format_) ? first * block_bytes(format_) / quant_block : first);
-  const int bytes = std::max(stored_bytes(format_, count), 1);
-  for (int offset = 0; offset < bytes; offset += cache_line) (start.as(Scalar::i8) + offset).prefetch();
+  for (int offset = 0; offset < stored_bytes(format_, dim); offset += cache_line) (row.as(Scalar::i8) + offset).prefetch();
 }
 
 }  // namespace attnjit::cpu

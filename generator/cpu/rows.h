@@ -22,8 +22,8 @@ class RowLayout {
   /// Elements from `first`, as f32. In a block format they must not straddle a half block.
   Value load(const Pointer& row, const Value& first, int lanes) const;
   void store(const Pointer& row, const Value& first, const Value& values) const;
-  /// Asks for the cache lines of `count` elements from `first`. Does nothing if they are not contiguous.
-  void prefetch(const Pointer& row, const Value& first, int count) const;
+  /// Asks for the cache lines of a row of `dim` values. Does nothing if they are not contiguous.
+  void prefetch(const Pointer& row, int dim) const;
 
  private:
   Value stride(Axis::Role role) const;

@@ -1,6 +1,6 @@
 // A head's elements lie in the lanes, and keys and values are read straight from the cache, once for all the rows that
-// share them. A work item may span several KV heads, so that it reads whole tokens. While one tile is multiplied, each
-// load is paired with a prefetch of the next tile, which keeps memory busy all the time.
+// share them. A work item may span several KV heads. It takes a short run of keys through all of them before the next
+// run, and so reads memory nearly in order, while it prefetches that next run.
 
 #include <algorithm>
 #include <bit>
@@ -17,20 +17,20 @@ namespace attnjit::cpu {
 namespace {
 
 struct Streams {
-  Streams(const Request& request, const Config& config) : tile_keys(config["tile_k"]) {
+  Streams(const Request& request, const Config& config) : tile_keys(config["tile_k"]), run(std::min(config["run"], request.target.lanes)) {
     const Geometry& geometry = request.problem.geometry;
     const int sums = request.target.registers / 2;
     group = largest_divisor(geometry.group(), config["tile_q"]);
     kv_heads = group == geometry.group() ? largest_divisor(geometry.kv_heads, config["kv_heads"]) : 1;
     tile = {config["tile_q"] / group, group * kv_heads};
     block_rows = largest_divisor(group, sums / 2) > 1 ? largest_divisor(group, sums / 2) : largest_divisor(group, sums);
-    block_keys = std::min(static_cast<int>(std::bit_floor(static_cast<unsigned>(sums * 3 / 2 / block_rows))),
-                          request.target.lanes);
+    block_keys = std::min(static_cast<int>(std::bit_floor(static_cast<unsigned>(sums * 3 / 2 / block_rows))), run);
     block_vectors =
         largest_divisor(std::max(geometry.value_dim / request.target.lanes, 1), std::max(sums * 5 / 4 / block_rows, 1));
   }
 
   int tile_keys;
+  int run;
   int group = 1;     ///< Query heads of each KV head in a work item.
   int kv_heads = 1;  ///< In a work item.
   RowTile tile{};
@@ -80,7 +80,7 @@ class StreamingAlgorithm final : public TileAlgorithm {
         outputs_(floats(streams.tile.rows(), value_dim_)),
         maxima_(floats(streams.tile.rows(), 1)),
         sums_(floats(streams.tile.rows(), kernel.lanes())),
-        scores_(floats(streams.block_rows, score_pitch_)) {}
+        scores_(floats(streams.tile.rows(), score_pitch_)) {}
 
   void begin() override {
     kernel_.loop(item_.rows, [&](const Value& r) {
@@ -96,15 +96,23 @@ class StreamingAlgorithm final : public TileAlgorithm {
         walk_.classify(item_.q_lo, item_.q_hi, keys.k_idx[0], keys.k_idx[keys.count - 1]) < int{KeyWalk::full};
     const Value first_row = (item_.q_lo - item_.first_query) * item_.tile.heads;
     const Value end_row = (item_.q_hi + 1 - item_.first_query) * item_.tile.heads;
-    kernel_.loop(first_row, end_row, streams_.block_rows, [&](const Value& r) {
-      const Value head = item_.first_head + r % item_.tile.heads;
-      const RowBlock block{r, head / kernel_.problem().geometry.group(), item_.scope.with(Var::h, head), keys,
-                           upcoming};
-      multiply_keys(block);
-      kernel_.loop(streams_.block_rows,
-                   [&](const Value& row) { weigh(keys, r + row, scores_ + row * score_pitch_, partial); });
-      multiply_values(block);
-    });
+    // The spare keys of the last run repeat the first key, and get no weight.
+    const auto for_blocks = [&](void (StreamingAlgorithm::*multiply)(const Block&) const) {
+      kernel_.loop(0, keys.count, streams_.run, [&](const Value& key) {
+        const Value next = key + streams_.run;
+        const Value next_tokens = select(next < keys.count, (keys.tokens + next).address(), upcoming.tokens.address());
+        const KeyList run{streams_.run, keys.k_idx + key, keys.tokens + key, keys.capacity};
+        const KeyList next_run{streams_.run, {}, {next_tokens, Scalar::ptr}, keys.capacity};
+        kernel_.loop(first_row, end_row, streams_.block_rows, [&](const Value& r) {
+          const Value member = r.to(Scalar::i32) % item_.tile.heads;
+          const Value head = item_.first_head + member;
+          (this->*multiply)({r, head / kernel_.problem().geometry.group(), member / streams_.group, item_.scope.with(Var::h, head), scores_ + r * score_pitch_ + key, run, next_run});
+        });
+      });
+    };
+    for_blocks(&StreamingAlgorithm::multiply_keys);
+    kernel_.loop(first_row, end_row, 1, [&](const Value& r) { weigh(keys, r, scores_ + r * score_pitch_, partial); });
+    for_blocks(&StreamingAlgorithm::multiply_values);
   }
 
   RowResult result(const Value& r) override {
@@ -114,29 +122,37 @@ class StreamingAlgorithm final : public TileAlgorithm {
   }
 
  private:
-  /// `block_rows` rows of one token and one KV head.
-  struct RowBlock {
+  /// `block_rows` rows of one token and one KV head, and one run of keys.
+  struct Block {
     Value first_row;
     Value kv_head;
+    Value turn;  ///< The KV head's place in the work item.
     Scope scope;
+    Pointer scores;
     const KeyList& keys;
-    const KeyList& upcoming;
+    const KeyList& next_keys;
   };
 
   int lanes() const { return kernel_.lanes(); }
   Value zeros() const { return kernel_.constant(0, Scalar::f32, lanes()); }
   Pointer floats(std::int64_t rows, std::int64_t columns) const { return kernel_.local(Scalar::f32, rows * columns); }
 
+  /// Each KV head asks for `run` rows of the next run. Together they ask for all of it, in the order of memory.
+  void prefetch(const Block& block, const Cache& cache, const Value& which) const {
+    const Value piece = block.turn * streams_.run + which;
+    const Value kv_head = block.kv_head - block.turn + piece % streams_.kv_heads;
+    cache.layout.prefetch(cache.row(block.next_keys, piece / streams_.kv_heads, kv_head), cache.dim);
+  }
+
   /// Adds one part of the dot products of `block_keys` keys from `key`. `sums` goes by row, then key.
-  void add_dot_products(const RowBlock& block, const Cache& cache, const Pointer& queries, const Value& key,
+  void add_dot_products(const Block& block, const Cache& cache, const Pointer& queries, const Value& key,
                         std::vector<Variable>& sums) const {
     std::vector<Pointer> rows;
     std::vector<Scope> scopes;
     for (int j = 0; j < streams_.block_keys; ++j) {
       rows.push_back(cache.row(block.keys, key + j, block.kv_head));
       scopes.push_back(block.scope.with(Var::k_idx, block.keys.k_idx[key + j]));
-      cache.layout.prefetch(cache.row(block.upcoming, key + j, block.kv_head), kernel_.constant(0, Scalar::i64),
-                            cache.dim);
+      prefetch(block, cache, key + j);
     }
     const int step = largest_divisor(cache.dim / lanes(), std::max(quant_block / lanes(), 1)) * lanes();
     kernel_.loop(cache.dim / step, [&](const Value& chunk) {
@@ -152,9 +168,9 @@ class StreamingAlgorithm final : public TileAlgorithm {
     });
   }
 
-  void multiply_keys(const RowBlock& block) const {
+  void multiply_keys(const Block& block) const {
     const int keys = streams_.block_keys;
-    kernel_.loop(0, block.keys.count, keys, [&](const Value& key) {
+    kernel_.loop(0, streams_.run, keys, [&](const Value& key) {
       std::vector<Variable> sums;
       for (int i = 0; i < streams_.block_rows * keys; ++i) sums.push_back(kernel_.variable(zeros()));
       Pointer queries = queries_ + block.first_row * depth_;
@@ -168,7 +184,7 @@ class StreamingAlgorithm final : public TileAlgorithm {
       for (int row = 0; row < streams_.block_rows; ++row) {
         const int first = row * keys;
         if (first % lanes() == 0) logits = sum_each({vectors.begin() + first, vectors.begin() + first + lanes()});
-        (scores_ + row * score_pitch_ + key).store(slice(logits, first % lanes(), keys));
+        (block.scores + row * score_pitch_ + key).store(slice(logits, first % lanes(), keys));
       }
     });
   }
@@ -210,30 +226,36 @@ class StreamingAlgorithm final : public TileAlgorithm {
     row_sums.store(sums);
   }
 
-  void multiply_values(const RowBlock& block) const {
+  void multiply_values(const Block& block) const {
     const Cache& cache = walk_.value_cache();
     const int vectors = streams_.block_vectors;
     const int step = vectors * lanes();
-    kernel_.loop(value_dim_ / step, [&](const Value& chunk) {
+    const int chunks = value_dim_ / step;
+    std::vector<Pointer> rows;
+    for (int key = 0; key < streams_.run; ++key) rows.push_back(cache.row(block.keys, key, block.kv_head));
+    kernel_.loop(chunks, [&](const Value& chunk) {
+      if (!kernel_.problem().modes().value_is_key) {
+        const auto share = static_cast<int>(attnjit::ceil_div(streams_.run, chunks));
+        for (int i = 0; i < share; ++i) prefetch(block, cache, (chunk * share + i) % streams_.run);
+      }
       const Value d = chunk * step;
       const Pointer outputs = outputs_ + block.first_row * value_dim_ + d;
       const auto output_of = [&](int i) { return outputs + (i / vectors * value_dim_ + i % vectors * lanes()); };
-      std::vector<Variable> sums;
-      for (int i = 0; i < streams_.block_rows * vectors; ++i)
-        sums.push_back(kernel_.variable(output_of(i).load(lanes())));
-      kernel_.loop(block.keys.count, [&](const Value& key) {
-        if (!kernel_.problem().modes().value_is_key)
-          cache.layout.prefetch(cache.row(block.upcoming, key, block.kv_head), d, step);
-        const Scope scope = block.scope.with(Var::k_idx, block.keys.k_idx[key]);
-        const Pointer row = cache.row(block.keys, key, block.kv_head);
+      std::vector<Value> sums;
+      for (int i = 0; i < streams_.block_rows * vectors; ++i) sums.push_back(output_of(i).load(lanes()));
+      for (std::size_t key = 0; key < rows.size(); ++key) {
+        const Scope scope = cache.scale.is(1) ? block.scope : block.scope.with(Var::k_idx, block.keys.k_idx[key]);
         std::vector<Value> elements;
-        for (int vector = 0; vector < vectors; ++vector)
-          elements.push_back(cache.load(scope, row, d + vector * lanes(), lanes()));
-        for (std::size_t i = 0; i < sums.size(); ++i) {
-          const Value weight = (scores_ + key)[static_cast<std::int64_t>(i / elements.size()) * score_pitch_];
-          sums[i] = fma(weight, elements[i % elements.size()], sums[i]);
+        for (int vector = 0; vector < vectors; ++vector) elements.push_back(cache.load(scope, rows[key], d + vector * lanes(), lanes()));
+        auto sum = sums.begin();
+        for (int row = 0; row < streams_.block_rows; ++row) {
+          const Value weight = block.scores[static_cast<int>(key) + row * score_pitch_].broadcast(lanes());
+          for (const Value& element : elements) {
+            *sum = fma(weight, element, *sum);
+            ++sum;
+          }
         }
-      });
+      }
       for (std::size_t i = 0; i < sums.size(); ++i) output_of(static_cast<int>(i)).store(sums[i]);
     });
   }
@@ -268,30 +290,25 @@ class StreamingFamily final : public Family {
     for (const int limit : {2, 4, 8, 32}) {
       if (largest_divisor(most_heads, limit) > kv_heads.back()) kv_heads.push_back(largest_divisor(most_heads, limit));
     }
-    if (request.phase == Phase::prefill)
-      return {{"tile_q", {16}, 256}, {"tile_k", {32}, 4096}, {"kv_heads", {1}, 256}, {"split", {2}, 64}};
-    return {{"tile_q", {16}, 256},
-            {"tile_k", {16, 32, 64}, 4096},
-            {"kv_heads", kv_heads, 256},
-            {"split", {2, 4, 8, 16}, 64}};
+    const bool decode = request.phase == Phase::decode;
+    const auto swept = [&](const std::vector<int>& values) { return decode ? values : std::vector{values.back()}; };
+    return {{"tile_q", {16}, 256}, {"tile_k", swept({32, 128, 64}), 4096}, {"kv_heads", swept(kv_heads), 256}, {"run", swept({4, 8}), 16}, {"split", swept({2, 4, 16, 8}), 64}};
   }
 
-  std::string objection(const Request& /*request*/, const Config& /*config*/) const override { return {}; }
+  std::string objection(const Request& /*request*/, const Config& config) const override {
+    return std::has_single_bit(static_cast<unsigned>(config["run"])) ? "" : "run must be a power of two";
+  }
 
   /// Cycles for one row and one key.
   double cost(const Request& request, const Config& config) const override {
     const Streams streams(request, config);
     const Geometry& geometry = request.problem.geometry;
     const double vectors = static_cast<double>(dot_length(geometry) + geometry.value_dim) / request.target.lanes;
-    const double arithmetic = vectors * (0.65 + 0.5 / streams.block_rows) + 40.0 / streams.tile_keys;
-    // Short runs of memory waste the prefetchers; a tile too large for the second-level cache wastes the prefetches.
-    const int run = stored_bytes(request.problem.k_format, geometry.head_dim) *
-                    (request.problem.modes().heads_first ? streams.tile_keys : streams.kv_heads);
-    const double tile_bytes =
-        2.0 * stored_bytes(request.problem.k_format, geometry.head_dim) * streams.kv_heads * streams.tile_keys;
-    const double memory =
-        vectors / streams.group *
-        (0.1 * std::max(0.0, std::log2(4096.0 / run)) + 0.2 * std::max(0.0, std::log2(tile_bytes / 131072)));
+    const double arithmetic = vectors * (0.65 + 0.5 / streams.block_rows + 0.25 / streams.run) + 40.0 / streams.tile_keys + streams.tile_keys / 100.0;
+    // Memory is fastest where whole pages of it are read in order.
+    const int row_bytes = stored_bytes(request.problem.k_format, geometry.head_dim);
+    const int in_order = row_bytes * (request.problem.modes().heads_first ? streams.tile_keys / streams.kv_heads + 1 : streams.kv_heads);
+    const double memory = vectors / streams.group * 0.1 * std::abs(std::log2(2048.0 / in_order));
     const double off_default = std::abs(std::log2(config["split"] / 8.0)) * 1e-3;
     return (arithmetic + memory) * (1 + off_default);
   }
