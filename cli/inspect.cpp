@@ -1,5 +1,7 @@
 // The commands that show what would run: emit and explain.
 
+#include <algorithm>
+
 #include "cli/commands.h"
 #include "generator/problem/identity.h"
 #include "runtime/device_state.h"
@@ -106,15 +108,17 @@ void emit(const Options& options) {
   const Candidate candidate =
       select_kernel(request, sizes, options.restriction(), database_path(options.device_options())).candidate;
   const Program program = candidate.family->build(request, candidate.config);
+  std::vector<Step> kernels = program.steps;
+  kernels.erase(std::ranges::unique(kernels, {}, &Step::name).begin(), kernels.end());
   if (options.output.empty()) {
     // The separator is the one that MLIR's tools split their input at.
-    for (const Step& step : program.steps)
-      fmt::print("{}// step {}\n{}", &step == program.steps.data() ? "" : "// -----\n", step.name, step.source);
+    for (const Step& step : kernels)
+      fmt::print("{}// step {}\n{}", &step == kernels.data() ? "" : "// -----\n", step.name, step.source);
     return;
   }
   const std::filesystem::path folder = options.output;
   std::filesystem::create_directories(folder);
-  for (const Step& step : program.steps) write_file(folder / (step.name + ".mlir"), {step.source});
+  for (const Step& step : kernels) write_file(folder / (step.name + ".mlir"), {step.source});
   write_file(folder / "launch.json", {describe(program, problem)});
 }
 

@@ -12,3 +12,7 @@ endif()
 foreach(suite IN LISTS suites)
   add_test(NAME ${suite} COMMAND attnjit_tests --test-suite=${suite})
 endforeach()
+
+if(ATTNJIT_CUDA_INCLUDE_DIR AND ATTNJIT_NVRTC_LIBRARY)
+  add_subdirectory(emulator/cuda)
+endif()

@@ -11,21 +11,52 @@ namespace {
 
 constexpr int least_keys_per_split = 256;
 
-void finish_row(Kernel& kernel, const WorkItem& item, const Value& r, const RowResult& result) {
+/// A row's state is `value_dim` weighted values, and then its maximum and its sum.
+int state_size(const Problem& problem) { return problem.geometry.value_dim + 2; }
+
+void store_state(Kernel& kernel, const Pointer& state, const RowResult& result) {
+  const int dim = kernel.problem().geometry.value_dim;
+  kernel.for_vectors(dim, [&](const Value& d, int lanes) { (state + d).store(result.weighted_values(d, lanes)); });
+  (state + dim).store(result.maximum);
+  (state + (dim + 1)).store(result.sum);
+}
+
+/// Joins `count` states that lie `pitch` apart, in order, so that the result is repeatable.
+void join_states(Kernel& kernel, const Pointer& first, const Value& count, int pitch, const Pointer& joined) {
+  const int dim = kernel.problem().geometry.value_dim;
+  const Softmax softmax(kernel);
+  Variable maximum = kernel.variable(Softmax::initial_maximum());
+  kernel.loop(count, [&](const Value& part) { maximum = max((first + part * pitch)[dim], maximum); });
+  Variable sum = kernel.variable(0.0);
+  kernel.loop(count, [&](const Value& part) {
+    const Pointer state = first + part * pitch;
+    const Value factor = softmax.correction(state[dim], maximum);
+    sum = fma(state[dim + 1], factor, sum);
+    kernel.for_vectors(dim, [&](const Value& d, int lanes) {
+      const Value earlier = select(part > 0, (joined + d).load(lanes), 0);
+      (joined + d).store(fma((state + d).load(lanes), factor, earlier));
+    });
+  });
+  (joined + dim).store(maximum);
+  (joined + (dim + 1)).store(sum);
+}
+
+void finish_row(Kernel& kernel, const WorkItem& item, const Value& r, const Pointer& state) {
   const Problem& problem = kernel.problem();
   const Hooks& hooks = kernel.hooks();
   const Row row = item.row(r);
+  const int dim = problem.geometry.value_dim;
   Value factor = kernel.constant(1, Scalar::f32);
   Value has_keys = row.active;
   if (problem.modes().normalize == Normalize::softmax) {
-    has_keys = has_keys & (result.sum > 0);
-    Value maximum = result.maximum;
-    Value sum = result.sum;
+    Value maximum = state[dim];
+    Value sum = state[dim + 1];
+    has_keys = has_keys & (sum > 0);
     if (hooks.sink) {
       const Softmax softmax(kernel);
       const Value sink = row.scope(hooks.sink);
       maximum = max(sink, maximum);
-      factor = softmax.correction(result.maximum, maximum);
+      factor = softmax.correction(state[dim], maximum);
       sum = fma(sum, factor, softmax.weight(sink, maximum));
     }
     factor = factor / sum;
@@ -36,57 +67,12 @@ void finish_row(Kernel& kernel, const WorkItem& item, const Value& r, const RowR
   }
   const RowLayout out(kernel, "out", problem.out_format);
   const Pointer target = out.row(item.b, row.token, row.head);
-  kernel.for_vectors(problem.geometry.value_dim, [&](const Value& d, int lanes) {
+  out.prefetch(out.row(item.b, row.token + prefetched_tokens, row.head), dim);
+  kernel.for_vectors(dim, [&](const Value& d, int lanes) {
     const Value scale = row.scope.with_elements(hooks.out_scale, d, lanes)(hooks.out_scale);
-    out.store(target, d, select(has_keys, result.weighted_values(d, lanes) * factor * scale, 0));
+    out.store(target, d, select(has_keys, (state + d).load(lanes) * factor * scale, 0));
   });
 }
-
-/// The results of split rows, by work item and row: `value_dim` weighted values, the maximum and the sum.
-class Partials {
- public:
-  Partials(Context& context, const Tiling& tiling)
-      : rows_(tiling.tile.rows()),
-        dim_(context.problem.geometry.value_dim),
-        offset_(context.program.reserve(std::int64_t{tiling.most_split_items} * rows_ * (dim_ + 2) *
-                                        bytes_of(Scalar::f32))) {}
-
-  void store(Kernel& kernel, const Value& item, const Value& r, const RowResult& result) const {
-    const Pointer entry = locate(kernel, item, r);
-    kernel.for_vectors(dim_, [&](const Value& d, int lanes) { (entry + d).store(result.weighted_values(d, lanes)); });
-    (entry + dim_).store(result.maximum);
-    (entry + (dim_ + 1)).store(result.sum);
-  }
-
-  /// Joins the items from `first_item` in order, so that the result is repeatable.
-  RowResult join(Kernel& kernel, const Value& first_item, const Value& splits, const Value& r,
-                 const Pointer& values) const {
-    const Softmax softmax(kernel);
-    Variable maximum = kernel.variable(Softmax::initial_maximum());
-    kernel.loop(splits,
-                [&](const Value& split) { maximum = max(locate(kernel, first_item + split, r)[dim_], maximum); });
-    Variable sum = kernel.variable(0.0);
-    kernel.loop(splits, [&](const Value& split) {
-      const Pointer entry = locate(kernel, first_item + split, r);
-      const Value factor = softmax.correction(entry[dim_], maximum);
-      sum = fma(entry[dim_ + 1], factor, sum);
-      kernel.for_vectors(dim_, [&](const Value& d, int lanes) {
-        const Value earlier = select(split > 0, (values + d).load(lanes), 0);
-        (values + d).store(fma((entry + d).load(lanes), factor, earlier));
-      });
-    });
-    return {maximum, sum, [values](const Value& d, int lanes) { return (values + d).load(lanes); }};
-  }
-
- private:
-  Pointer locate(Kernel& kernel, const Value& item, const Value& r) const {
-    return kernel.workspace(offset_, Scalar::f32) + (item * rows_ + r) * (dim_ + 2);
-  }
-
-  int rows_;
-  int dim_;
-  Size offset_;
-};
 
 }  // namespace
 
@@ -97,36 +83,41 @@ Program build_attention(const Request& request, const std::string& name, const A
   const Tiling tiling(request.problem, shape.rows,
                       workers == 1 || request.batch_invariant ? 1 : workers * shape.items_per_worker,
                       least_keys_per_split);
-  const Partials partials(context, tiling);
+  const int row_pitch = state_size(request.problem);
+  const int item_pitch = shape.rows.rows() * row_pitch;
+  const Size partials = context.program.reserve(Size(tiling.most_split_items) * item_pitch * bytes_of(Scalar::f32));
   add_summary_steps(context);
 
-  Kernel::add_step(context, name, tiling.row_tiles() * tiling.splits, [&](Kernel& kernel, const Value& index) {
+  // One kernel serves two steps, which spares a compile: it computes the items, and then merges the split rows.
+  const Argument merging{Argument::Kind::size, -2, 0};
+  Kernel::add_step(context, name, tiling.row_tiles() * tiling.splits, [&](Kernel& kernel, const Value& grid_index) {
     const Value splits = kernel.size(tiling.splits);
+    const Value computing = equal(kernel.word(merging, Scalar::i64), 0);
+    const Value index = select(computing, grid_index, grid_index * splits);
     WorkItem::open(kernel, tiling, index / splits, [&](const WorkItem& item) {
       const KeyWalk keys(kernel, item, shape.tile_keys);
       const auto algorithm = make_algorithm(kernel, item, keys);
-      algorithm->begin();
-      keys.walk(index % splits, splits,
-                [&](const KeyList& current, const KeyList& upcoming) { algorithm->accumulate(current, upcoming); });
+      kernel.when(computing, [&] {
+        algorithm->begin();
+        keys.walk(index % splits, splits,
+                  [&](const KeyList& current, const KeyList& upcoming) { algorithm->accumulate(current, upcoming); });
+      });
+      const Pointer whole = kernel.local(Scalar::f32, row_pitch);
+      const Value is_part = computing & (splits > 1);
       kernel.loop(item.rows, [&](const Value& r) {
-        const RowResult result = algorithm->result(r);
+        const Pointer part = kernel.workspace(partials, Scalar::f32) + index * item_pitch + r * row_pitch;
+        const Pointer state(select(is_part, part.address(), whole.address()), Scalar::f32);
         kernel.when(
-            splits > 1, [&] { partials.store(kernel, index, r, result); },
-            [&] { finish_row(kernel, item, r, result); });
+            computing, [&] { store_state(kernel, state, algorithm->result(r)); },
+            [&] { join_states(kernel, part, splits, item_pitch, whole); });
+        kernel.when(~is_part, [&] { finish_row(kernel, item, r, whole); });
       });
     });
   });
-
-  Kernel::add_step(context, "merge", tiling.row_tiles() * less(1, tiling.splits),
-                   [&](Kernel& kernel, const Value& row_tile) {
-                     const Value splits = kernel.size(tiling.splits);
-                     const Pointer values = kernel.local(Scalar::f32, request.problem.geometry.value_dim);
-                     WorkItem::open(kernel, tiling, row_tile, [&](const WorkItem& item) {
-                       kernel.loop(item.rows, [&](const Value& r) {
-                         finish_row(kernel, item, r, partials.join(kernel, row_tile * splits, splits, r, values));
-                       });
-                     });
-                   });
+  Step merge = context.program.steps.back();
+  merge.grid = tiling.row_tiles() * less(1, tiling.splits);
+  merge.arguments[position_of(merge.arguments, merging)].value = 1;
+  context.program.steps.push_back(std::move(merge));
   return std::move(context.program);
 }
 

@@ -36,6 +36,9 @@ class Kernel : public Builder {
   const Hooks& hooks() const { return context_->hooks; }
   int lanes() const { return context_->target.lanes; }
 
+  Value word(const Argument& argument, Scalar scalar) {
+    return argument_word(position_of(arguments_, argument), scalar);
+  }
   Value size(const Size& value);
   Value param(int index, Type type);
   /// An operand or a summary.
@@ -50,9 +53,6 @@ class Kernel : public Builder {
 
  private:
   explicit Kernel(Context& context) : context_(&context) {}
-  Value word(const Argument& argument, Scalar scalar) {
-    return argument_word(position_of(arguments_, argument), scalar);
-  }
 
   Context* context_;
   std::vector<Argument> arguments_;

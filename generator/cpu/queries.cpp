@@ -48,6 +48,7 @@ void prepare_query(Kernel& kernel, const WorkItem& item, const Row& row, const P
   const auto copy = [&](std::string_view name, int dim, const Pointer& target) {
     const RowLayout layout(kernel, name, problem.dtype);
     const Pointer source = layout.row(item.b, row.token, row.head);
+    layout.prefetch(layout.row(item.b, row.token + prefetched_tokens, row.head), dim);
     kernel.for_vectors(dim, [&](const Value& d, int lanes) {
       const Value values = layout.load(source, d, lanes);
       (target + d).store(transformed ? values : values * scale);

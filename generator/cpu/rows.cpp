@@ -53,7 +53,8 @@ void RowLayout::store(const Pointer& row, const Value& first, const Value& value
 
 void RowLayout::prefetch(const Pointer& row, int dim) const {
   if (!contiguous_) return;
-  for (int offset = 0; offset < stored_bytes(format_, dim); offset += cache_line) (row.as(Scalar::i8) + offset).prefetch();
+  for (int offset = 0; offset < stored_bytes(format_, dim); offset += cache_line)
+    (row.as(Scalar::i8) + offset).prefetch();
 }
 
 }  // namespace attnjit::cpu

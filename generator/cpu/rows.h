@@ -6,6 +6,9 @@
 
 namespace attnjit::cpu {
 
+/// How far ahead queries and outputs are prefetched. Each token is a page of its own, where hardware would not look.
+inline constexpr int prefetched_tokens = 3;
+
 /// How one of `q`, `k`, `v`, `out` and their like lies in memory: rows of elements, found by sequence or page, token
 /// and head.
 class RowLayout {

@@ -17,7 +17,8 @@ namespace attnjit::cpu {
 namespace {
 
 struct Streams {
-  Streams(const Request& request, const Config& config) : tile_keys(config["tile_k"]), run(std::min(config["run"], request.target.lanes)) {
+  Streams(const Request& request, const Config& config)
+      : tile_keys(config["tile_k"]), run(std::min(config["run"], request.target.lanes)) {
     const Geometry& geometry = request.problem.geometry;
     const int sums = request.target.registers / 2;
     group = largest_divisor(geometry.group(), config["tile_q"]);
@@ -106,7 +107,8 @@ class StreamingAlgorithm final : public TileAlgorithm {
         kernel_.loop(first_row, end_row, streams_.block_rows, [&](const Value& r) {
           const Value member = r.to(Scalar::i32) % item_.tile.heads;
           const Value head = item_.first_head + member;
-          (this->*multiply)({r, head / kernel_.problem().geometry.group(), member / streams_.group, item_.scope.with(Var::h, head), scores_ + r * score_pitch_ + key, run, next_run});
+          (this->*multiply)({r, head / kernel_.problem().geometry.group(), member / streams_.group,
+                             item_.scope.with(Var::h, head), scores_ + r * score_pitch_ + key, run, next_run});
         });
       });
     };
@@ -246,7 +248,8 @@ class StreamingAlgorithm final : public TileAlgorithm {
       for (std::size_t key = 0; key < rows.size(); ++key) {
         const Scope scope = cache.scale.is(1) ? block.scope : block.scope.with(Var::k_idx, block.keys.k_idx[key]);
         std::vector<Value> elements;
-        for (int vector = 0; vector < vectors; ++vector) elements.push_back(cache.load(scope, rows[key], d + vector * lanes(), lanes()));
+        for (int vector = 0; vector < vectors; ++vector)
+          elements.push_back(cache.load(scope, rows[key], d + vector * lanes(), lanes()));
         auto sum = sums.begin();
         for (int row = 0; row < streams_.block_rows; ++row) {
           const Value weight = block.scores[static_cast<int>(key) + row * score_pitch_].broadcast(lanes());
@@ -292,7 +295,11 @@ class StreamingFamily final : public Family {
     }
     const bool decode = request.phase == Phase::decode;
     const auto swept = [&](const std::vector<int>& values) { return decode ? values : std::vector{values.back()}; };
-    return {{"tile_q", {16}, 256}, {"tile_k", swept({32, 128, 64}), 4096}, {"kv_heads", swept(kv_heads), 256}, {"run", swept({4, 8}), 16}, {"split", swept({2, 4, 16, 8}), 64}};
+    return {{"tile_q", {16}, 256},
+            {"tile_k", swept({32, 128, 64}), 4096},
+            {"kv_heads", swept(kv_heads), 256},
+            {"run", swept({4, 8}), 16},
+            {"split", swept({2, 4, 16, 8}), 64}};
   }
 
   std::string objection(const Request& /*request*/, const Config& config) const override {
@@ -304,10 +311,12 @@ class StreamingFamily final : public Family {
     const Streams streams(request, config);
     const Geometry& geometry = request.problem.geometry;
     const double vectors = static_cast<double>(dot_length(geometry) + geometry.value_dim) / request.target.lanes;
-    const double arithmetic = vectors * (0.65 + 0.5 / streams.block_rows + 0.25 / streams.run) + 40.0 / streams.tile_keys + streams.tile_keys / 100.0;
+    const double arithmetic = vectors * (0.65 + 0.5 / streams.block_rows + 0.25 / streams.run) +
+                              40.0 / streams.tile_keys + streams.tile_keys / 100.0;
     // Memory is fastest where whole pages of it are read in order.
     const int row_bytes = stored_bytes(request.problem.k_format, geometry.head_dim);
-    const int in_order = row_bytes * (request.problem.modes().heads_first ? streams.tile_keys / streams.kv_heads + 1 : streams.kv_heads);
+    const int in_order =
+        row_bytes * (request.problem.modes().heads_first ? streams.tile_keys / streams.kv_heads + 1 : streams.kv_heads);
     const double memory = vectors / streams.group * 0.1 * std::abs(std::log2(2048.0 / in_order));
     const double off_default = std::abs(std::log2(config["split"] / 8.0)) * 1e-3;
     return (arithmetic + memory) * (1 + off_default);

@@ -18,7 +18,7 @@ struct Argument {
   };
 
   Kind kind;
-  int index = 0;
+  int index = 0;  ///< Negative on a scratch or size that must not be merged with an equal one.
   Size value{};
 
   bool operator==(const Argument&) const = default;
@@ -26,7 +26,7 @@ struct Argument {
 
 /// One kernel, run over a one-dimensional grid of independent work items.
 struct Step {
-  std::string name;  ///< Also its entry point.
+  std::string name;  ///< Also its entry point. Steps of one name have one source.
   std::string source{};
   std::vector<Argument> arguments{};
   Size grid{};           ///< The step is skipped where this is zero.

@@ -124,7 +124,8 @@ Value select(const Value& condition, const Value& x, const Value& y) {
   std::vector operands = {x, y};
   Builder& builder = unify(operands, &condition.builder(), condition.lanes());
   const ValueType type = operands[0].type();
-  return builder.emit(type, fmt::format("arith.select {}, {}, {} : {}{}", condition.name(), operands[0].name(), operands[1].name(),
+  return builder.emit(
+      type, fmt::format("arith.select {}, {}, {} : {}{}", condition.name(), operands[0].name(), operands[1].name(),
                         condition.lanes() > 1 ? condition.type().text() + ", " : "", type.text()));
 }
 

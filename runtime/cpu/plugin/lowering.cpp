@@ -32,7 +32,9 @@ namespace {
 /// LLVM would call libm once for each lane. The other functions are rare, or need libm's range reduction.
 void expand_to_polynomials(mlir::ModuleOp module) {
   mlir::RewritePatternSet patterns(module.getContext());
-  mlir::populateMathPolynomialApproximationPatterns(patterns, [](llvm::StringRef name) { name.consume_front("math."); return name == "exp" || name == "log" || name == "log2" || name == "tanh";
+  mlir::populateMathPolynomialApproximationPatterns(patterns, [](llvm::StringRef name) {
+    name.consume_front("math.");
+    return name == "exp" || name == "log" || name == "log2" || name == "tanh";
   });
   mlir::walkAndApplyPatterns(module, std::move(patterns));
 }

@@ -1,0 +1,34 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PROGRAM = Path(os.environ.get("ATTNJIT_BUILD", ROOT / "build/release")) / "bin/attnjit"
+
+
+@pytest.fixture(scope="session")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture
+def attnjit(tmp_path, cache):
+    """Runs the command line in a scratch folder, and checks its exit status."""
+
+    def run(*arguments, status=0):
+        environment = {**os.environ, "ATTNJIT_CACHE": str(cache)}
+        done = subprocess.run(
+            [PROGRAM, *map(str, arguments)], cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+        )
+        assert done.returncode == status, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def cpu(attnjit):
+    if "cpu" not in attnjit("devices").stdout:
+        pytest.skip("this build has no CPU back end")

@@ -1,0 +1,137 @@
+import json
+import struct
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from conftest import PROGRAM, ROOT
+from safetensors.numpy import load_file, save, save_file
+
+pytestmark = pytest.mark.usefixtures("cpu")
+SMALL = ["--shape", "q_len=200,heads=4,kv_heads=2,head_dim=32"]
+
+
+def inputs(**changes):
+    random = np.random.default_rng(0)
+    tensors = {name: random.standard_normal((2, 8, 2, 16), np.float32) for name in "qkv"} | changes
+    return {name: np.asarray(value) for name, value in tensors.items() if value is not None}
+
+
+def with_header(header, data=b"\0" * 4):
+    text = header if isinstance(header, bytes) else json.dumps(header).encode()
+    return struct.pack("<Q", len(text)) + text + data
+
+
+def entry(**changes):
+    return {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]} | changes
+
+
+def test_run_writes_every_output(attnjit, tmp_path):
+    save_file(inputs(), tmp_path / "in.st")
+    attnjit("run", "causal", "-i", "in.st", "-o", "kernel.st")
+    attnjit("run", "causal", "-i", "in.st", "-o", "reference.st", "--reference")
+    kernel, reference = load_file(tmp_path / "kernel.st"), load_file(tmp_path / "reference.st")
+    assert set(kernel) == {"out", "lse"}
+    for name, value in kernel.items():
+        np.testing.assert_allclose(value, reference[name], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "truncated"),
+        (save(inputs())[:-5], "truncated"),
+        (save(inputs()) + b"x", "belong to no tensor"),
+        (b"\xff" * 64, "header claims"),
+        (with_header(b"{nope"), "not a JSON object"),
+        (with_header(b"[" * 100_000), "nested too deeply"),
+        (with_header({"q": 3}), "no valid 'dtype'"),
+        (with_header({"q": entry(dtype="F64")}), "F64"),
+        (with_header({"q": entry(shape=[2])}), "needs 8"),
+        (with_header({"q": entry(shape=[-1])}), "no valid 'shape'"),
+        (with_header({"q": entry(shape=[2**62, 4])}), "too large"),
+        (with_header({"q": entry(), "k": entry()}), "overlaps"),
+        (save(inputs(v=None)), "'v' is missing"),
+        (save(inputs(kv_len=[8, 8])), "did you mean 'kv_lens'?"),
+        (save(inputs(page_table=[[0], [1]])), "no use for a tensor 'page_table'"),
+        (save(inputs(out=np.zeros((2, 8, 2, 16), np.float32))), "is an output"),
+        (save(inputs(k=np.zeros((2, 8, 2, 12), np.float32))), "head_dim = 16], but has [2, 8, 2, 12]"),
+        (save(inputs(k=np.zeros((2, 8, 2, 16), np.float16))), "kv_dtype"),
+        (save(inputs(q=np.zeros((2, 8, 3, 16), np.float32))), "multiple of kv_heads"),
+        (save(inputs(kv_lens=[8, 9])), "kv_lens[1] is 9, beyond the cache"),
+        (save(inputs(q_lens=[-1, 8])), "q_lens[0] is negative"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input_is_named_and_loses_nothing(attnjit, tmp_path, content, cause):
+    (tmp_path / "in.st").write_bytes(content)
+    (tmp_path / "out.st").write_text("earlier")
+    assert cause in attnjit("run", "causal", "-i", "in.st", "-o", "out.st", status=2).stderr
+    assert (tmp_path / "out.st").read_text() == "earlier"
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["check", "casual"], "did you mean 'causal'?"),
+        (["check", "causal", "--shape", "qlen=4"], "did you mean 'q_len'?"),
+        (["check", "causal", "--shape", "head_dim=0"], "from 1 to 1024"),
+        (["check", "window", "-D", "windw=4"], "did you mean 'window'?"),
+        (["check", "causal", "--device", "cup"], "did you mean 'cpu'?"),
+        (["tune", "causal", "--budget", "soon"], "not a duration"),
+        (["emit", "causal", "--target", "spirv"], "unknown target"),
+        (["run", "causal", "-i", "absent.st", "-o", "out.st"], "absent.st"),
+        (["frobnicate"], "--help"),
+    ],
+)
+def test_wrong_usage(attnjit, arguments, cause):
+    assert cause in attnjit(*arguments, status=2).stderr
+
+
+def test_a_broken_spec_gets_a_caret(attnjit, tmp_path):
+    (tmp_path / "a.attn").write_text("mask = k <= qq\n")
+    lines = attnjit("check", "a.attn", status=2).stderr.splitlines()
+    assert lines == ["a.attn:1:13: error: unknown name 'qq'; did you mean 'q'?", "mask = k <= qq", " " * 12 + "^"]
+
+
+def test_options_may_stand_before_the_spec(attnjit):
+    assert attnjit("check", "-D", "window=9", *SMALL, "window").stdout.count("ok ") == 2
+
+
+def test_bench_counts_visible_pairs_and_uses_what_was_tuned(attnjit):
+    def bench(*arguments):
+        return json.loads(attnjit("bench", "causal", "--db", "t.db", "--json", "--time", "1ms", *arguments).stdout)
+
+    untuned = bench(*SMALL)
+    assert untuned["config_source"] == "heuristic"
+    assert untuned["tflops"] * untuned["ms"] * 1e9 == pytest.approx(4 * (200 * 201 / 2) * 4 * 32)
+    assert "\r" not in attnjit("tune", "causal", *SMALL, "--db", "t.db", "--budget", "1s").stderr
+    [winner] = json.loads(attnjit("db", "list", "--db", "t.db", "--json").stdout)
+    tuned = bench(*SMALL)
+    assert (tuned["config_source"], tuned["config"]) == ("tuned", winner["config"])
+    assert bench("--shape", "q_len=600,heads=4,kv_heads=2,head_dim=32")["config_source"] == "nearest"
+    assert bench(*SMALL, "--config", "tile_k=32")["config_source"] == "given"
+
+
+def test_emit(attnjit, tmp_path):
+    assert "vector<16xf32>" in attnjit("emit", "causal", "--target", "mlir:avx512").stdout
+    attnjit("emit", "documents", "--target", "mlir", "-o", "folder")
+    steps = json.loads((tmp_path / "folder/launch.json").read_text())["steps"]
+    assert {"tensor": "doc", "dtype": "i32"} in steps[0]["arguments"]
+    for step in steps:
+        assert f"func.func @{step['name']}(" in (tmp_path / f"folder/{step['name']}.mlir").read_text()
+
+
+def test_explain_draws_the_tiles(attnjit):
+    shape = ["--shape", "q_len=128,heads=1,head_dim=5", "--config", "tile_q=32,tile_k=32"]
+    text = attnjit("explain", "window", "-D", "window=64", *shape).stdout
+    assert [line.split()[1] for line in text.splitlines()[-5:-1]] == ["+...", "#+..", "+#+.", ".+#+"]
+    assert "not streaming: it needs head sizes that are multiples of" in text
+
+
+def test_the_demo_matches_the_model(cache, monkeypatch):
+    monkeypatch.setenv("ATTNJIT_CACHE", str(cache))
+    demo = [sys.executable, ROOT / "examples/demo/demo.py", PROGRAM, "1s"]
+    assert "against the model's own output" in subprocess.run(demo, check=True, capture_output=True, text=True).stdout
