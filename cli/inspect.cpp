@@ -1,6 +1,7 @@
 // The commands that show what would run: emit and explain.
 
 #include <algorithm>
+#include <charconv>
 
 #include "cli/commands.h"
 #include "generator/problem/identity.h"
@@ -20,8 +21,14 @@ Target parse_target(const Options& options) {
   if (name.empty() || name == "mlir")
     return Device::open(name.empty() ? options.device : "cpu", options.device_options()).state()->backend->target();
   if (name.starts_with("mlir:")) return cpu_target(name.substr(name.find(':') + 1));
-  if (name.starts_with("cuda") || name == "metal" || name == "wgsl")
-    unsupported("this build of attnjit has no generator for {}", name);
+  if (name == "cuda") return Device::open(name, options.device_options()).state()->backend->target();
+  if (int capability = 0; name.starts_with("cuda:sm_")) {
+    const auto [end, status] = std::from_chars(name.data() + name.find('_') + 1, name.data() + name.size(), capability);
+    if (status == std::errc() && (std::string_view(end).empty() || std::string_view(end) == "a"))
+      return cuda_target(capability);
+  }
+  if (name.starts_with("cuda")) reject("unknown target '{}'; write, for example, cuda:sm_90a", name);
+  if (name == "metal" || name == "wgsl") unsupported("this build of attnjit has no generator for {}", name);
   reject("unknown target '{}'{}", name, suggestion(name, {"mlir", "cuda", "metal", "wgsl"}));
 }
 
@@ -118,7 +125,8 @@ void emit(const Options& options) {
   }
   const std::filesystem::path folder = options.output;
   std::filesystem::create_directories(folder);
-  for (const Step& step : kernels) write_file(folder / (step.name + ".mlir"), {step.source});
+  for (const Step& step : kernels)
+    write_file(folder / (step.name + (target.api == Target::Api::cpu ? ".mlir" : ".cu")), {step.source});
   write_file(folder / "launch.json", {describe(program, problem)});
 }
 

@@ -3,3 +3,5 @@ attnjit_library(generator attnjit_support Iconv::Iconv nlohmann_json::nlohmann_j
 
 file(GLOB specs CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/specs/*.attn")
 attnjit_embed(attnjit_generator embedded_specs ${specs})
+file(GLOB skeletons CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/templates/cuda/*.cuh")
+attnjit_embed(attnjit_generator embedded_cuda ${skeletons})

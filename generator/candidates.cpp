@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "generator/cpu/families.h"
+#include "generator/cuda/families.h"
 #include "support/errors.h"
 #include "support/text.h"
 
@@ -57,9 +58,10 @@ std::string rank_family(const Family& family, const Request& request, const Conf
 
 }  // namespace
 
-std::span<const Family* const> families_of(const Target& /*target*/) {
+std::span<const Family* const> families_of(const Target& target) {
   static const std::array cpu_families = {&cpu::blocked_family(), &cpu::streaming_family()};
-  return cpu_families;
+  static const std::array cuda_families = {&cuda::mma_family(), &cuda::portable_family()};
+  return target.api == Target::Api::cpu ? cpu_families : cuda_families;
 }
 
 std::vector<Candidate> list_candidates(const Request& request, const Restriction& restriction) {

@@ -9,15 +9,30 @@
 #ifdef ATTNJIT_WITH_CPU
 #include "runtime/cpu/backend.h"
 #endif
+#ifdef ATTNJIT_WITH_CUDA
+#include "runtime/cuda/backend.h"
+#endif
 
 namespace attnjit {
 namespace {
+
+/// The N of "cuda:N", or 0 for "cuda".
+[[maybe_unused]] int ordinal_of(const std::string& id) {
+  const std::size_t colon = id.find(':');
+  const std::string digits = colon == std::string::npos ? "0" : id.substr(colon + 1);
+  if (digits.empty() || digits.size() > 4 || digits.find_first_not_of("0123456789") != std::string::npos)
+    reject("unknown device '{}'; write cuda or cuda:N", id);
+  return std::stoi(digits);
+}
 
 std::shared_ptr<const Backend> open_backend(const std::string& id, [[maybe_unused]] const DeviceOptions& options) {
 #ifdef ATTNJIT_WITH_CPU
   if (id == "cpu") return cpu::open_backend(options);
 #endif
   const std::string kind = id.substr(0, id.find(':'));
+#ifdef ATTNJIT_WITH_CUDA
+  if (kind == "cuda") return cuda::open_backend(ordinal_of(id));
+#endif
   if (id == "cpu" || kind == "cuda" || id == "webgpu" || id == "metal")
     fail("this build of attnjit has no {} back end", kind);
   reject("unknown device '{}'{}", id, suggestion(id, {"cpu", "cuda", "webgpu", "metal"}));
@@ -26,14 +41,23 @@ std::shared_ptr<const Backend> open_backend(const std::string& id, [[maybe_unuse
 /// Best first.
 std::vector<std::string> present_devices() {
   std::vector<std::string> ids;
+#ifdef ATTNJIT_WITH_CUDA
+  for (int ordinal = 0; ordinal < cuda::device_count(); ++ordinal) ids.push_back(fmt::format("cuda:{}", ordinal));
+#endif
 #ifdef ATTNJIT_WITH_CPU
   ids.emplace_back("cpu");
 #endif
   return ids;
 }
 
-DeviceInfo describe(const std::string& id, const Backend& backend) {
-  return {id, backend.target().name, backend.target().architecture};
+DeviceInfo describe(const std::string& id, const Target& target) { return {id, target.name, target.architecture}; }
+
+/// A GPU's context takes hundreds of megabytes, so listing devices opens none.
+Target target_of(const std::string& id) {
+#ifdef ATTNJIT_WITH_CUDA
+  if (id.starts_with("cuda")) return cuda::describe_device(ordinal_of(id));
+#endif
+  return open_backend(id, {})->target();
 }
 
 }  // namespace
@@ -64,7 +88,8 @@ Device::State::State(std::string device_id, const std::shared_ptr<const Backend>
 Device::Device(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
 Device Device::open(const std::string& id, const DeviceOptions& options) {
-  if (!id.empty()) return Device(std::make_shared<State>(id, open_backend(id, options), options));
+  if (!id.empty())
+    return Device(std::make_shared<State>(id == "cuda" ? "cuda:0" : id, open_backend(id, options), options));
   const std::vector<std::string> ids = present_devices();
   if (ids.empty()) fail("this build of attnjit has a back end for no device of this machine");
   return open(ids.front(), options);
@@ -72,11 +97,11 @@ Device Device::open(const std::string& id, const DeviceOptions& options) {
 
 std::vector<DeviceInfo> Device::list() {
   std::vector<DeviceInfo> devices;
-  for (const std::string& id : present_devices()) devices.push_back(describe(id, *open_backend(id, {})));
+  for (const std::string& id : present_devices()) devices.push_back(describe(id, target_of(id)));
   return devices;
 }
 
-DeviceInfo Device::info() const { return describe(state_->id, *state_->backend); }
+DeviceInfo Device::info() const { return describe(state_->id, state_->backend->target()); }
 
 Buffer Device::allocate(std::size_t bytes) const { return state_->backend->allocate(std::max<std::size_t>(bytes, 1)); }
 

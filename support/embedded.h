@@ -12,5 +12,6 @@ struct EmbeddedFile {
 };
 
 std::span<const EmbeddedFile> embedded_specs();
+std::span<const EmbeddedFile> embedded_cuda();
 
 }  // namespace attnjit

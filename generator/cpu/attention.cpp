@@ -2,9 +2,7 @@
 
 #include "generator/cpu/softmax.h"
 #include "generator/cpu/summarise.h"
-#include "generator/language/settings.h"
 #include "support/arithmetic.h"
-#include "support/errors.h"
 
 namespace attnjit::cpu {
 namespace {
@@ -79,19 +77,22 @@ void finish_row(Kernel& kernel, const WorkItem& item, const Value& r, const Poin
 Program build_attention(const Request& request, const std::string& name, const AttentionShape& shape,
                         const AlgorithmFactory& make_algorithm) {
   Context context(request, {shape.rows.heads, shape.classified_tokens, shape.tile_keys});
+  const Tiling tiling(request.problem, shape.rows);
+  // Keys are split only while the items stay within this many, which bounds the partial results.
   const int workers = request.target.workers;
-  const Tiling tiling(request.problem, shape.rows,
-                      workers == 1 || request.batch_invariant ? 1 : workers * shape.items_per_worker,
-                      least_keys_per_split);
+  const int most_split_items = workers == 1 || request.batch_invariant ? 1 : workers * shape.items_per_worker;
+  const int page_size = request.problem.geometry.page_size;
+  const Size most_keys = page_size > 0 ? Size(Symbol::table) * page_size : Size(Symbol::kv_tokens);
+  const Size split_count = max(min(Size(most_split_items) / tiling.row_tiles(), most_keys / least_keys_per_split), 1);
   const int row_pitch = state_size(request.problem);
   const int item_pitch = shape.rows.rows() * row_pitch;
-  const Size partials = context.program.reserve(Size(tiling.most_split_items) * item_pitch * bytes_of(Scalar::f32));
+  const Size partials = context.program.reserve(Size(most_split_items) * item_pitch * bytes_of(Scalar::f32));
   add_summary_steps(context);
 
   // One kernel serves two steps, which spares a compile: it computes the items, and then merges the split rows.
   const Argument merging{Argument::Kind::size, -2, 0};
-  Kernel::add_step(context, name, tiling.row_tiles() * tiling.splits, [&](Kernel& kernel, const Value& grid_index) {
-    const Value splits = kernel.size(tiling.splits);
+  Kernel::add_step(context, name, tiling.row_tiles() * split_count, [&](Kernel& kernel, const Value& grid_index) {
+    const Value splits = kernel.size(split_count);
     const Value computing = equal(kernel.word(merging, Scalar::i64), 0);
     const Value index = select(computing, grid_index, grid_index * splits);
     WorkItem::open(kernel, tiling, index / splits, [&](const WorkItem& item) {
@@ -115,17 +116,10 @@ Program build_attention(const Request& request, const std::string& name, const A
     });
   });
   Step merge = context.program.steps.back();
-  merge.grid = tiling.row_tiles() * less(1, tiling.splits);
+  merge.grid = tiling.row_tiles() * less(1, split_count);
   merge.arguments[position_of(merge.arguments, merging)].value = 1;
   context.program.steps.push_back(std::move(merge));
   return std::move(context.program);
-}
-
-std::string attention_objection(const Problem& problem) {
-  const Modes& modes = problem.modes();
-  if (modes.kind != Kind::attention) return fmt::format("it has no kernel for kind = {}", name_of(modes.kind));
-  if (modes.sparse) return "it has no kernel for sparse = true";
-  return modes.normalize == Normalize::sparsemax ? "it has no kernel for normalize = sparsemax" : "";
 }
 
 }  // namespace attnjit::cpu

@@ -37,7 +37,4 @@ using AlgorithmFactory = std::function<std::unique_ptr<TileAlgorithm>(Kernel&, c
 Program build_attention(const Request& request, const std::string& name, const AttentionShape& shape,
                         const AlgorithmFactory& make_algorithm);
 
-/// What neither family runs.
-std::string attention_objection(const Problem& problem);
-
 }  // namespace attnjit::cpu

@@ -284,7 +284,7 @@ class BlockedFamily final : public Family {
  public:
   std::string_view name() const override { return "blocked"; }
 
-  std::string objection(const Request& request) const override { return attention_objection(request.problem); }
+  std::string objection(const Request& request) const override { return dense_attention_objection(request.problem); }
 
   std::vector<Knob> knobs(const Request& request) const override {
     const bool decode = request.phase == Phase::decode;

@@ -4,14 +4,6 @@
 
 namespace attnjit::cpu {
 
-Context::Context(const Request& request, TileExtents tile)
-    : problem(request.problem),
-      target(request.target),
-      hooks(problem),
-      mask(analyse_mask(problem, hooks, tile,
-                        request.phase == Phase::prefill ? SummaryBudget::grids : SummaryBudget::lines)),
-      tensors(locate_tensors(problem, mask.summaries, program)) {}
-
 void Kernel::add_step(Context& context, const std::string& name, const Size& grid,
                       const std::function<void(Kernel&, const Value&)>& body) {
   Kernel kernel(context);

@@ -5,24 +5,11 @@
 #include <vector>
 
 #include "generator/cpu/mlir/builder.h"
-#include "generator/kernel/family.h"
-#include "generator/kernel/interface.h"
+#include "generator/kernel/context.h"
 
 namespace attnjit::cpu {
 
 inline constexpr int cache_line = 64;
-
-/// What the steps of one program share.
-struct Context {
-  Context(const Request& request, TileExtents tile);
-
-  const Problem& problem;
-  const Target& target;
-  Hooks hooks;
-  MaskAnalysis mask;
-  Program program;
-  std::vector<TensorAccess> tensors;
-};
 
 /// The builder of one step, which collects the step's arguments as the code asks for them.
 class Kernel : public Builder {

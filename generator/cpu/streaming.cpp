@@ -284,7 +284,7 @@ class StreamingFamily final : public Family {
     if (geometry.head_dim % lanes != 0 || geometry.value_dim % lanes != 0 || geometry.pe_dim % lanes != 0) {
       return fmt::format("it needs head sizes that are multiples of {}", lanes);
     }
-    return attention_objection(request.problem);
+    return dense_attention_objection(request.problem);
   }
 
   std::vector<Knob> knobs(const Request& request) const override {

@@ -8,7 +8,7 @@ namespace attnjit {
 
 /// What the generator knows of a device.
 struct Target {
-  enum class Api : std::uint8_t { cpu };
+  enum class Api : std::uint8_t { cpu, cuda };
 
   Api api = Api::cpu;
   std::string name;               ///< The product, such as "AMD EPYC 7763".
@@ -17,9 +17,14 @@ struct Target {
   std::size_t row_alignment = 1;  ///< In bytes: what makes a tensor's stride class `aligned`.
   int lanes = 4;                  ///< f32 values in a CPU's vector register.
   int registers = 16;             ///< Vector registers of a CPU.
+  int compute_capability = 0;     ///< Of an NVIDIA GPU: 90 for sm_90.
+  int shared_bytes = 0;           ///< The most that one of a GPU's work items may use.
 };
 
 /// A generic machine of the architecture "avx2", "avx512", "sse2" or "neon".
 Target cpu_target(const std::string& architecture);
+
+/// A typical GPU of the compute capability.
+Target cuda_target(int compute_capability);
 
 }  // namespace attnjit

@@ -14,19 +14,17 @@ struct RowTile {
   int rows() const { return tokens * heads; }
 };
 
-/// How a launch is cut into work items. An item is one row tile and one of `splits` shares of its keys.
+/// How a launch's rows are cut into tiles.
 ///
 /// Token tiles are numbered through the batch. In a ragged batch, those of sequence `b` start at
 /// `span_begin / tokens + b` (without the `+ b` if `tokens` is 1), which needs no prefix sum and wastes at most one
-/// tile a sequence. Keys are split only while the items stay within `wanted_items`, which bounds the partial results.
+/// tile a sequence.
 struct Tiling {
-  Tiling(const Problem& problem, RowTile row_tile, int wanted_items, int least_keys_per_split);
+  Tiling(const Problem& problem, RowTile row_tile);
 
   RowTile tile;
   int head_tiles;
-  int most_split_items;
   Size token_tiles;
-  Size splits;
 
   Size row_tiles() const { return token_tiles * head_tiles; }
 };

@@ -1,0 +1,216 @@
+#include <algorithm>
+#include <cmath>
+
+#include "generator/cuda/attention.h"
+#include "generator/cuda/families.h"
+#include "generator/language/settings.h"
+#include "support/arithmetic.h"
+#include "support/errors.h"
+
+namespace attnjit::cuda {
+namespace {
+
+constexpr int block_side = 16;  ///< Of the matrices that a warp multiplies.
+constexpr int slab_columns = 64;
+constexpr int registers_per_multiprocessor = 65536;
+constexpr int most_registers = 255;
+
+int whole(int value, int step) { return static_cast<int>(round_up(value, step)); }
+
+/// What follows from a config. Warps that the rows and columns leave over divide the keys.
+struct Blocking {
+  Blocking(const Request& request, const Config& config)
+      : geometry(request.problem.geometry),
+        block_rows(config["tile_q"]),
+        tile_keys(config["tile_k"]),
+        warps(config["warps"]),
+        column_warps(config["column_warps"]),
+        stages(config["stages"]),
+        occupancy(config["occupancy"]),
+        holds_queries(config["q_in_registers"] != 0),
+        value_is_key(request.problem.modes().value_is_key),
+        rows(RowTile::within_group(geometry.group(), block_rows)),
+        depth(whole(geometry.head_dim + geometry.pe_dim, block_side)),
+        key_slice(std::min(whole(depth, slab_columns), value_is_key ? int32_max : config["k_slice"])),
+        value_slice(std::min(whole(geometry.value_dim, slab_columns), config["v_slice"])),
+        row_warps(std::max(std::min(warps / column_warps, block_rows / block_side), 1)),
+        key_warps(std::max(warps / column_warps / row_warps, 1)),
+        row_blocks(block_rows / block_side / row_warps),
+        key_blocks(tile_keys / block_side / key_warps),
+        column_blocks(static_cast<int>(ceil_div(geometry.value_dim, block_side * column_warps))) {}
+
+  int slot_bytes() const { return 2 * tile_keys * (value_is_key ? key_slice : std::max(key_slice, value_slice)); }
+  int slices() const {
+    return static_cast<int>(value_is_key ? 1 : ceil_div(depth, key_slice) + ceil_div(geometry.value_dim, value_slice));
+  }
+
+  int shared_bytes() const {
+    const int joining = (warps - warps / key_warps) * 32 * 2 * row_blocks * (2 + 4 * column_blocks) * 4;
+    return std::max(2 * block_rows * whole(depth, slab_columns) + stages * slot_bytes(), joining);
+  }
+
+  /// Those that hold matrices.
+  int matrix_registers() const {
+    return row_blocks * (8 * column_blocks + 8 * key_blocks + (holds_queries ? depth / 4 : 0));
+  }
+  int register_limit() const {
+    return std::min(most_registers, registers_per_multiprocessor / (occupancy * warps * 32));
+  }
+
+  Geometry geometry;
+  int block_rows, tile_keys, warps, column_warps, stages, occupancy;
+  bool holds_queries, value_is_key;
+  RowTile rows;
+  int depth, key_slice, value_slice;
+  int row_warps, key_warps, row_blocks, key_blocks, column_blocks;
+};
+
+/// Slice widths that differ for a row of `columns`, widest first.
+std::vector<int> slice_widths(int columns) {
+  std::vector<int> widths = {whole(columns, slab_columns)};
+  for (const int narrower : {256, 128}) {
+    if (narrower < widths.front()) widths.push_back(narrower);
+  }
+  return widths;
+}
+
+class MmaFamily final : public Family {
+ public:
+  std::string_view name() const override { return "mma"; }
+
+  std::string objection(const Request& request) const override {
+    const Problem& problem = request.problem;
+    const Geometry& geometry = problem.geometry;
+    const Formulas& formulas = problem.definition->formulas;
+    if (std::string objection = dense_attention_objection(problem); !objection.empty()) return objection;
+    if (problem.dtype == Format::f32 || problem.k_format != problem.dtype || problem.v_format != problem.dtype)
+      return "it needs q, k and v all in f16, or all in bf16";
+    if (request.target.compute_capability < (problem.dtype == Format::f16 ? 75 : 80))
+      return "it needs sm_75 for f16, and sm_80 for bf16";
+    if (geometry.head_dim % 8 != 0 || geometry.value_dim % 8 != 0 || geometry.pe_dim % 8 != 0)
+      return "it needs head sizes that are multiples of 8";
+    if (!formulas.k_scale.is(1) || !formulas.v_scale.is(1) || formulas.q_norm || problem.modes().rope != Rope::none) {
+      return "it copies rows as they are stored, and so has no k_scale, v_scale, q_norm or rope";
+    }
+    for (const char* name : {"q", "q_pe", "k", "k_pe", "v"}) {
+      if (problem.has(name) && problem.operand(name).stride_class != StrideClass::aligned) {
+        return fmt::format("it needs the rows of '{}' to be contiguous and aligned to 16 bytes", name);
+      }
+    }
+    return {};
+  }
+
+  std::vector<Knob> knobs(const Request& request) const override {
+    const Geometry& geometry = request.problem.geometry;
+    const bool decode = request.phase == Phase::decode;
+    const bool shared = request.problem.modes().value_is_key;
+    const std::vector<int> key_slices = slice_widths(geometry.head_dim + geometry.pe_dim);
+    const std::vector<int> value_slices = slice_widths(geometry.value_dim);
+    std::vector<int> tile_rows = {16};
+    for (const int rows : {32, 64, 128}) {
+      if (!decode || rows < 2 * geometry.group()) tile_rows.push_back(rows);
+    }
+    if (!decode && geometry.head_dim + geometry.value_dim <= 512)
+      tile_rows.erase(tile_rows.begin(), tile_rows.begin() + (request.target.compute_capability < 80 ? 1 : 2));
+    const bool wide = geometry.head_dim > 128 || geometry.value_dim > 128;
+    std::vector<Knob> knobs = splitting_knobs(request);
+    knobs.insert(knobs.end(), {{"tile_q", tile_rows, 256},
+                               {"tile_k", wide ? std::vector{16, 32, 64} : std::vector{32, 48, 64, 128}, 256},
+                               {"warps", {4, 8}, 16},
+                               {"column_warps", geometry.value_dim > 256 ? std::vector{2, 4} : std::vector{1}, 4},
+                               {"stages", {2, 3, 4}, 8, 2},
+                               {"q_in_registers", wide ? std::vector{0} : std::vector{0, 1}, 1, 0},
+                               {"k_slice", shared ? std::vector{key_slices.front()} : key_slices, 2048},
+                               {"v_slice", shared ? std::vector{value_slices.front()} : value_slices, 1024},
+                               {"occupancy", wide ? std::vector{1} : std::vector{1, 3}, 8}});
+    return knobs;
+  }
+
+  std::string objection(const Request& request, const Config& config) const override {
+    constexpr int least_other_registers = 48;
+    const Blocking blocking(request, config);
+    if (blocking.key_slice % slab_columns != 0 || blocking.value_slice % slab_columns != 0)
+      return "k_slice and v_slice must be multiples of 64";
+    if (blocking.column_warps == 3 ||
+        blocking.row_warps * blocking.key_warps * blocking.column_warps != blocking.warps ||
+        blocking.row_blocks * blocking.row_warps * block_side != blocking.block_rows ||
+        blocking.key_blocks * blocking.key_warps * block_side != blocking.tile_keys) {
+      return "the warps must divide tile_q and tile_k into blocks of 16";
+    }
+    if (blocking.matrix_registers() + least_other_registers > blocking.register_limit())
+      return "a warp's matrices do not fit in its registers";
+    if (blocking.occupancy > 1 && blocking.occupancy * blocking.shared_bytes() > request.target.shared_bytes)
+      return "that many blocks do not fit in shared memory";
+    return shared_memory_objection(request.target, blocking.shared_bytes());
+  }
+
+  /// A multiprocessor's cycles for one row and one key, from the published rates of an A100.
+  double cost(const Request& request, const Config& config) const override {
+    const Blocking blocking(request, config);
+    const int registers = blocking.matrix_registers() + other_registers(request.problem, blocking);
+    const int blocks =
+        std::max(1, std::min(request.target.shared_bytes / blocking.shared_bytes(),
+                             registers_per_multiprocessor /
+                                 (blocking.warps * 32 * std::min(registers, blocking.register_limit()))));
+    const double depth_blocks = static_cast<double>(blocking.depth) / block_side;
+    const double right_loads = blocking.key_blocks * (depth_blocks + blocking.column_blocks);
+    const double products = blocking.warps * 4 * blocking.row_blocks * right_loads;
+    const double shared_loads =
+        blocking.warps * 4 * (right_loads + (blocking.holds_queries ? 0 : blocking.row_blocks * depth_blocks));
+    const double barriers = 60.0 * (blocking.slices() + blocking.row_blocks) / blocks;
+    const double arithmetic = (std::max(products, shared_loads) + 0.3 * std::min(products, shared_loads)) *
+                                  (1 + 2.0 / (blocks * blocking.warps)) +
+                              barriers;
+
+    // Decoding reads from memory, and prefill mostly from the second-level cache. Either needs enough bytes in flight.
+    const bool decode = request.phase == Phase::decode;
+    const double tile_bytes =
+        2.0 * blocking.tile_keys * (blocking.depth + (blocking.value_is_key ? 0 : blocking.geometry.value_dim));
+    const double in_flight = blocks * (blocking.stages - 1) * tile_bytes / blocking.slices();
+    const double copying = tile_bytes / (decode ? 12 : 40) * (1 + 8192 / in_flight);
+    const double useful_rows = decode ? blocking.rows.heads : blocking.rows.rows();
+    const double spilling = registers > blocking.register_limit() ? 2 : 1;
+    return (std::max(arithmetic, copying) + 0.2 * std::min(arithmetic, copying)) * spilling /
+           (useful_rows * blocking.tile_keys);
+  }
+
+  TileExtents tile(const Request& request, const Config& config) const override {
+    const Blocking blocking(request, config);
+    return {blocking.rows.heads, blocking.rows.tokens, blocking.tile_keys};
+  }
+
+  Program build(const Request& request, const Config& config) const override {
+    const Blocking blocking(request, config);
+    return build_attention(request, config, "mma",
+                           {blocking.rows, blocking.tile_keys, 32 * blocking.warps, blocking.shared_bytes()},
+                           [&](Source& source) {
+                             source.add(fmt::format("#define MMA_TYPE \"{}\"\n", name_of(request.problem.dtype)));
+                             source.add_constant("block_rows", blocking.block_rows);
+                             source.add_constant("key_warps", blocking.key_warps);
+                             source.add_constant("column_warps", blocking.column_warps);
+                             source.add_constant("stages", blocking.stages);
+                             source.add_constant("key_slice", blocking.key_slice);
+                             source.add_constant("value_slice", blocking.value_slice);
+                             source.add_constant("occupancy", blocking.occupancy);
+                             source.add_flag("queries_in_registers", blocking.holds_queries);
+                             for (const char* skeleton : {"tensor_cores.cuh", "mma_pipeline.cuh", "mma.cuh"})
+                               source.add_skeleton(skeleton);
+                           });
+  }
+
+ private:
+  /// For addresses, rows and the walk over the tiles: a little above what ptxas takes for the built-in specs.
+  static int other_registers(const Problem& problem, const Blocking& blocking) {
+    const int passes = blocking.tile_keys / (4 * blocking.warps);
+    return 56 + 8 * blocking.row_blocks + 2 * passes + (problem.definition->tensors.empty() ? 0 : 8);
+  }
+};
+
+}  // namespace
+
+const Family& mma_family() {
+  static const MmaFamily family;
+  return family;
+}
+
+}  // namespace attnjit::cuda

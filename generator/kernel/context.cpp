@@ -1,0 +1,28 @@
+#include "generator/kernel/context.h"
+
+#include "generator/language/settings.h"
+#include "support/errors.h"
+
+namespace attnjit {
+
+Context::Context(const Request& request, TileExtents tile)
+    : problem(request.problem),
+      target(request.target),
+      hooks(problem),
+      mask(analyse_mask(problem, hooks, tile,
+                        request.phase == Phase::prefill ? SummaryBudget::grids : SummaryBudget::lines)),
+      tensors(locate_tensors(problem, mask.summaries, program)) {}
+
+std::string dense_attention_objection(const Problem& problem) {
+  const Modes& modes = problem.modes();
+  if (modes.kind != Kind::attention) return fmt::format("it has no kernel for kind = {}", name_of(modes.kind));
+  if (modes.sparse) return "it has no kernel for sparse = true";
+  return modes.normalize == Normalize::sparsemax ? "it has no kernel for normalize = sparsemax" : "";
+}
+
+std::string shared_memory_objection(const Target& target, int bytes) {
+  if (bytes <= target.shared_bytes) return {};
+  return fmt::format("it needs {} bytes of shared memory, but the device has {}", bytes, target.shared_bytes);
+}
+
+}  // namespace attnjit

@@ -1,0 +1,180 @@
+#include "runtime/cuda/backend.h"
+
+#include <algorithm>
+#include <array>
+#include <mutex>
+#include <optional>
+
+#include "runtime/cuda/driver.h"
+#include "runtime/cuda/nvrtc.h"
+#include "support/arithmetic.h"
+#include "support/errors.h"
+
+namespace attnjit::cuda {
+namespace {
+
+using Handle = Driver::Handle;
+using SharedContext = std::shared_ptr<const PrimaryContext>;
+
+Driver::Address address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+
+int device_at(int ordinal) {
+  const Driver& driver = Driver::get();
+  int count = 0;
+  driver.device_count(&count);
+  if (ordinal >= count)
+    reject("there is no cuda:{}: the driver shows {} device{}", ordinal, count, count == 1 ? "" : "s");
+  int device = 0;
+  driver.device(&device, ordinal);
+  return device;
+}
+
+int attribute_of(int device, Driver::Attribute attribute) {
+  int value = 0;
+  Driver::get().device_attribute(&value, attribute, device);
+  return value;
+}
+
+class CudaKernel final : public LoadedKernel {
+ public:
+  CudaKernel(SharedContext context, const Step& step, std::string_view cubin)
+      : context_(std::move(context)),
+        threads_(static_cast<unsigned>(step.threads)),
+        shared_bytes_(static_cast<unsigned>(step.shared_bytes)) {
+    const PrimaryContext::Entered entered(*context_);
+    Handle module = nullptr;
+    driver_.load_module(&module, std::string(cubin).c_str());  // The copy is aligned, as an ELF image must be.
+    module_.reset(
+        module, [owner = context_, &driver = driver_](Handle loaded) { owner->release(driver.unload_module, loaded); });
+    driver_.find_function(&function_, module, step.name.c_str());
+    driver_.set_function_attribute(function_, Driver::most_dynamic_shared_bytes, step.shared_bytes);
+  }
+
+  void launch(std::span<const std::uint64_t> words, std::int64_t grid, void* stream) const override {
+    constexpr std::int64_t most_rows = 65535;
+    const std::int64_t rows = ceil_div(grid, int32_max);
+    if (rows > most_rows) unsupported("the launch needs {} blocks, more than a CUDA grid holds", grid);
+    const PrimaryContext::Entered entered(*context_);
+    const void* arguments = words.data();
+    driver_.launch(function_, static_cast<unsigned>(ceil_div(grid, rows)), static_cast<unsigned>(rows), 1, threads_, 1,
+                   1, shared_bytes_, stream, &arguments, nullptr);
+  }
+
+ private:
+  const Driver& driver_ = Driver::get();
+  SharedContext context_;
+  std::shared_ptr<void> module_;
+  Handle function_ = nullptr;
+  unsigned threads_;
+  unsigned shared_bytes_;
+};
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(int ordinal)
+      : target_(describe_device(ordinal)),
+        device_(device_at(ordinal)),
+        context_(std::make_shared<PrimaryContext>(device_)) {}
+
+  const Target& target() const override { return target_; }
+  bool uses_host_memory() const override { return false; }
+  bool is_emulated() const override { return target_.name.find("emulator") != std::string::npos; }
+
+  // The emulator runs the PTX that line information leaves in a CUBIN.
+  std::string compiler() const override { return nvrtc().describe(target_.architecture, is_emulated()); }
+  std::string compile(const Step& step) const override {
+    return nvrtc().compile(step.source, target_.architecture, is_emulated()).cubin;
+  }
+
+  std::shared_ptr<const LoadedKernel> load(const Step& step, std::string_view binary) const override {
+    return std::make_shared<CudaKernel>(context_, step, binary);
+  }
+
+  Buffer allocate(std::size_t bytes) const override {
+    const PrimaryContext::Entered entered(*context_);
+    Driver::Address address = 0;
+    driver_.allocate(&address, bytes);
+    return {reinterpret_cast<void*>(address),
+            [owner = context_, &driver = driver_](void* memory) { owner->release(driver.free, address_of(memory)); }};
+  }
+
+  // Both copies wait for the whole context: the default stream alone does not order them with a non-blocking one.
+  void upload(void* buffer, const void* host, std::size_t bytes) const override {
+    const PrimaryContext::Entered entered(*context_);
+    driver_.synchronize();
+    driver_.upload(address_of(buffer), host, bytes);
+    driver_.synchronize();
+  }
+
+  void download(void* host, const void* buffer, std::size_t bytes) const override {
+    const PrimaryContext::Entered entered(*context_);
+    driver_.synchronize();
+    driver_.download(host, address_of(buffer), bytes);
+  }
+
+  double time(const std::function<void()>& work) const override {
+    const PrimaryContext::Entered entered(*context_);
+    const auto start = make_event();
+    const auto end = make_event();
+    driver_.record_event(start.get(), nullptr);
+    work();
+    driver_.record_event(end.get(), nullptr);
+    driver_.await_event(end.get());
+    float ms = 0;
+    driver_.elapsed_ms(&ms, start.get(), end.get());
+    return ms;
+  }
+
+ private:
+  std::shared_ptr<void> make_event() const {
+    Handle event = nullptr;
+    driver_.create_event(&event, 0);
+    return {event, [this](Handle created) { driver_.destroy_event.attempt(created); }};
+  }
+
+  const Nvrtc& nvrtc() const {
+    const std::scoped_lock lock(mutex_);
+    if (!nvrtc_) {
+      // A driver loads no CUBIN of a later major version, and NVRTC 13 has dropped everything before sm_75.
+      int version = 0;
+      driver_.version(&version);
+      nvrtc_.emplace(target_.compute_capability < 75 ? 12 : std::max(version / 1000, 12));
+    }
+    return *nvrtc_;
+  }
+
+  const Driver& driver_ = Driver::get();
+  Target target_;
+  int device_;
+  SharedContext context_;
+  mutable std::mutex mutex_;
+  mutable std::optional<Nvrtc> nvrtc_;
+};
+
+}  // namespace
+
+int device_count() {
+  try {
+    int count = 0;
+    Driver::get().device_count(&count);
+    return count;
+  } catch (const Error&) {
+    return 0;
+  }
+}
+
+Target describe_device(int ordinal) {
+  const int device = device_at(ordinal);
+  Target target = cuda_target(10 * attribute_of(device, Driver::compute_capability_major) +
+                              attribute_of(device, Driver::compute_capability_minor));
+  std::array<char, 256> name{};
+  Driver::get().device_name(name.data(), name.size() - 1, device);
+  target.name = name.data();
+  target.workers = attribute_of(device, Driver::multiprocessor_count);
+  target.shared_bytes = attribute_of(device, Driver::most_shared_bytes_per_block);
+  return target;
+}
+
+std::shared_ptr<const Backend> open_backend(int ordinal) { return std::make_shared<CudaBackend>(ordinal); }
+
+}  // namespace attnjit::cuda

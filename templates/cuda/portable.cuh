@@ -1,0 +1,155 @@
+// Attention in plain f32 arithmetic, for any format, head size and strides. A tile has one key for each lane. Keys and
+// values pass through shared memory in slices, decoded once for all rows; each warp keeps a few rows in registers.
+
+constexpr int warp_rows = ceil_div(tile_rows, threads / 32);
+constexpr int padded_rows = warp_rows * (threads / 32);
+constexpr int depth = head_dim + pe_dim;
+constexpr int lane_elements = ceil_div(value_dim, 32);
+static_assert(tile_keys == 32 && slice_width % 32 == 0);
+
+struct Shared {
+  float slice[tile_keys][slice_width + 1];  // Padded, so that a column spreads over all banks.
+  float weights[padded_rows][tile_keys];
+  float queries[padded_rows][depth];
+};
+static_assert(sizeof(Shared) == shared_bytes);
+
+// One warp loads, normalises, turns and scales a row.
+DEVICE void prepare_query(const Arguments& arguments, const WorkItem& item, int r, float* query) {
+  const Sequence& sequence = item.tile.sequence;
+  const Row row = item.row(arguments, r);
+  const auto q = q_rows(arguments);
+  const auto q_pe = q_pe_rows(arguments);
+  float squares = 0;
+  for (int d = lane_index(); d < depth; d += 32) {
+    float value = 0;
+    if (item.is_active(r))
+      value = d < head_dim ? q.load(item.row_in(q, r), d) : q_pe.load(item.row_in(q_pe, r), d - head_dim);
+    if (d < head_dim) squares += value * value;
+    query[d] = value;
+  }
+  if constexpr (has_q_norm) {
+    const float factor = 1 / sqrtf(sum_of_lanes(squares, 32) / head_dim + norm_eps(arguments));
+    for (int d = lane_index(); d < head_dim; d += 32) query[d] *= factor * q_norm(arguments, d);
+  }
+  if constexpr (rope_pairs > 0) {
+    __syncwarp();
+    for (int pair = lane_index(); pair < rope_pairs; pair += 32) {
+      const float angle = __fmul_rn(rope_pos(arguments, sequence, row), rope_freq(arguments, pair));
+      float& first = query[rope_is_interleaved ? 2 * pair : pair];
+      float& second = query[rope_is_interleaved ? 2 * pair + 1 : pair + rope_pairs];
+      const float x = first;
+      const float y = second;
+      first = x * cosf(angle) - y * sinf(angle);
+      second = x * sinf(angle) + y * cosf(angle);
+    }
+    __syncwarp();
+  }
+  for (int d = lane_index(); d < depth; d += 32) query[d] *= scale(arguments, sequence, row);
+}
+
+// Fills the slice with `element(k_idx, d)` for `d` from `first` and below `limit`, and with zeros for absent keys.
+template <class Element>
+DEVICE void stage(Shared& shared, const Arguments& arguments, const WorkItem& item, KeyTile tile, int first, int limit,
+                  Element element) {
+  __syncthreads();
+#pragma unroll 1
+  for (int key = warp_index(); key < tile_keys; key += threads / 32) {
+    const bool exists = key_exists(arguments, item.tile.sequence, tile.first_key() + key);
+#pragma unroll
+    for (int column = lane_index(); column < slice_width; column += 32) {
+      shared.slice[key][column] =
+          exists && first + column < limit ? element(tile.first_key() + key, first + column) : 0;
+    }
+  }
+  __syncthreads();
+}
+
+extern "C" __global__ void __launch_bounds__(threads) portable(const __grid_constant__ Arguments arguments) {
+  extern __shared__ float shared_memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(shared_memory);
+  const WorkItem item(arguments);
+  if (item.is_idle()) return;
+  const Sequence& sequence = item.tile.sequence;
+  const int first_row = warp_index() * warp_rows;
+  const auto k = k_rows(arguments);
+  const auto k_pe = k_pe_rows(arguments);
+  const auto v = v_rows(arguments);
+  const auto key_element = [&](int k_idx, int d) {
+    if (pe_dim > 0 && d >= head_dim) return k_pe.load(key_row(k_pe, arguments, item, k_idx), d - head_dim);
+    return k.load(key_row(k, arguments, item, k_idx), d) * k_scale(arguments, sequence, item.first_head, k_idx, d);
+  };
+  const auto value_element = [&](int k_idx, int d) {
+    return v.load(key_row(v, arguments, item, k_idx), d) * v_scale(arguments, sequence, item.first_head, k_idx, d);
+  };
+
+#pragma unroll 1
+  for (int r = first_row; r < first_row + warp_rows; ++r) prepare_query(arguments, item, r, shared.queries[r]);
+  float references[warp_rows];
+  float sums[warp_rows] = {};  // This lane's share.
+  float weighted[warp_rows][lane_elements] = {};
+  for (float& reference : references) reference = initial_reference;
+
+  KeyWalk walk(item);
+  while (true) {
+    const KeyTile tile = walk.next(arguments, item);
+    if (!tile.exists()) break;
+
+    float logits[warp_rows] = {};
+#pragma unroll 1
+    for (int first = 0; first < depth; first += slice_width) {
+      stage(shared, arguments, item, tile, first, depth, key_element);
+#pragma unroll 8
+      for (int column = 0; column < min(slice_width, depth - first); ++column) {
+        const float key = shared.slice[lane_index()][column];
+#pragma unroll
+        for (int i = 0; i < warp_rows; ++i) logits[i] += key * shared.queries[first_row + i][first + column];
+      }
+    }
+
+    const int k_idx = tile.first_key() + lane_index();
+    const bool exists = key_exists(arguments, sequence, k_idx);
+#pragma unroll
+    for (int i = 0; i < warp_rows; ++i) {
+      const Row row = item.row(arguments, first_row + i);
+      const bool visible = exists && (tile.full || mask(arguments, sequence, row, k_idx));
+      float weight = visible ? score(arguments, sequence, row, k_idx, logits[i]) : hidden_score();
+      if constexpr (uses_softmax) {
+        const float exponent = __fmul_rn(weight, log2_e);
+        const float reference = fmaxf(references[i], max_of_lanes(exponent, 32));
+        const float factor = correction(references[i], reference);
+        weight = fast_exp2(exponent - reference);
+        references[i] = reference;
+        sums[i] = sums[i] * factor + weight;
+        for (float& value : weighted[i]) value *= factor;
+      }
+      shared.weights[first_row + i][lane_index()] = weight;
+    }
+
+#pragma unroll
+    for (int first = 0; first < value_dim; first += slice_width) {
+      stage(shared, arguments, item, tile, first, value_dim, value_element);
+#pragma unroll 4
+      for (int key = 0; key < tile_keys; ++key) {
+#pragma unroll
+        for (int column = 0; column < slice_width && first + column < value_dim; column += 32) {
+          const float value = shared.slice[key][column + lane_index()];
+#pragma unroll
+          for (int i = 0; i < warp_rows; ++i)
+            weighted[i][(first + column) / 32] += shared.weights[first_row + i][key] * value;
+        }
+      }
+    }
+  }
+
+#pragma unroll
+  for (int i = 0; i < warp_rows; ++i) {
+    write_row(arguments, item, first_row + i, references[i], sum_of_lanes(sums[i], 32), lane_index() == 0,
+              [&](const auto& output) {
+#pragma unroll
+                for (int j = 0; j < lane_elements; ++j) {
+                  if (32 * j + lane_index() < value_dim) output.store(32 * j + lane_index(), weighted[i][j]);
+                }
+              });
+  }
+}

@@ -1,0 +1,179 @@
+// Which rows and which keys a block works on. generator/kernel/tiling.h describes how token tiles are numbered.
+
+constexpr int tile_rows = tile_tokens * tile_heads;
+constexpr int head_tiles = heads / tile_heads;
+
+// Up to `tile_tokens` tokens of one sequence.
+struct TokenTile {
+  DEVICE TokenTile(const Arguments& arguments, int index) {
+    int b = 0;
+    int number;
+    if constexpr (ragged_queries) {
+      const auto first_tile = [&](int of) {
+        return span_begin(arguments, of) / tile_tokens + (tile_tokens == 1 ? 0 : of);
+      };
+      for (int end = batch(arguments); b + 1 < end;) {
+        const int middle = b + (end - b) / 2;
+        (first_tile(middle) <= index ? b : end) = middle;
+      }
+      number = index - first_tile(b);
+    } else {
+      const int per_sequence = ceil_div(int(q_tokens(arguments)), tile_tokens);
+      b = index / per_sequence;
+      number = index % per_sequence;
+    }
+    sequence = load_sequence(arguments, b);
+    const int span = sequence.span_end - sequence.span_begin;
+    const bool in_this_phase = least_span(arguments) <= span && span <= most_span(arguments) && number >= 0;
+    tokens = in_this_phase ? max(min(span - i64(number) * tile_tokens, i64(tile_tokens)), 0ll) : 0;
+    first_query = sequence.span_begin - sequence.q_offset + (tokens > 0 ? number * tile_tokens : 0);
+  }
+
+  DEVICE int q_lo() const { return max(first_query, 0); }
+  DEVICE int q_hi() const { return min(first_query + tokens, sequence.q_len) - 1; }
+  DEVICE int begin_tile() const { return sequence.first_key / tile_keys; }
+  DEVICE int end_tile() const {
+    return q_lo() <= q_hi() && sequence.first_key < sequence.kv_len ? ceil_div(sequence.kv_len, tile_keys)
+                                                                    : begin_tile();
+  }
+
+  // Of the key tiles from `begin` up to `end`. A tile that sticks out of the sequence is never full.
+  DEVICE TileClass classify(const Arguments& arguments, int h_lo, int h_hi, int begin, int end) const {
+    const int k_lo = begin * tile_keys;
+    const int k_hi = min(u32(end) * tile_keys - 1, u32(int_max));
+    const int last_key = sequence.kv_len - 1;
+    const TileClass found = classify_tile(arguments, sequence, h_lo, h_hi, q_lo(), q_hi(),
+                                          max(k_lo, sequence.first_key), min(k_hi, last_key));
+    return found == TileClass::full && (k_lo < sequence.first_key || k_hi > last_key) ? TileClass::partial : found;
+  }
+
+  Sequence sequence;
+  int tokens;       // Within the sequence's span; 0 if there is nothing to do.
+  int first_query;  // Negative in a gap before the first sequence.
+};
+
+// What the schedule step records of each token tile. Its parts are consecutive among all parts.
+struct TileSchedule {
+  int first_part;
+  int parts;
+  int first_slot;  // Among the partial results, if there are several parts.
+  int begin_tile, key_tiles;
+};
+
+// The token tile of this block, and its share of the keys.
+struct Assignment {
+  DEVICE explicit Assignment(const Arguments& arguments) {
+    const i64 tiles = token_tiles(arguments);
+    const i64 part_index = block_index() / head_tiles;
+    if (!is_scheduled(arguments)) {
+      token_tile = tiles - 1 - part_index;  // The last tiles see the most keys, so they start first.
+      return;
+    }
+    const TileSchedule* schedule = static_cast<const TileSchedule*>(schedule_memory(arguments));
+    for (int end = tiles; token_tile + 1 < end;) {
+      const int middle = token_tile + (end - token_tile) / 2;
+      (schedule[middle].first_part <= part_index ? token_tile : end) = middle;
+    }
+    const TileSchedule found = schedule[token_tile];
+    if (part_index - found.first_part >= found.parts) {
+      token_tile = -1;
+      return;
+    }
+    part = part_index - found.first_part;
+    parts = found.parts;
+    first_slot = found.first_slot;
+    begin_tile = found.begin_tile + i64(found.key_tiles) * part / parts;
+    end_tile = found.begin_tile + i64(found.key_tiles) * (part + 1) / parts;
+  }
+
+  int token_tile = 0;  // Negative for a spare block.
+  int part = 0;
+  int parts = 1;
+  int first_slot = 0;
+  int begin_tile = 0;
+  int end_tile = int_max;
+};
+
+// A block's rows. Row `r` is token `r / tile_heads` and head `r % tile_heads` of the tile.
+struct WorkItem : Assignment {
+  DEVICE explicit WorkItem(const Arguments& arguments)
+      : Assignment(arguments),
+        tile(arguments, max(token_tile, 0)),
+        first_head(block_index() % head_tiles * tile_heads) {}
+
+  DEVICE bool is_idle() const { return token_tile < 0 || tile.tokens == 0; }
+  DEVICE int rows() const { return tile.tokens * tile_heads; }
+  DEVICE int kv_head() const { return first_head / group; }
+  DEVICE int head(int r) const { return first_head + u32(r) % tile_heads; }
+  DEVICE int query(int r) const { return tile.first_query + u32(r) / tile_heads; }
+  DEVICE int token(int r) const { return tile.sequence.q_offset + query(r); }
+  // Other rows are padding: they compute on zeros, and are written as zeros.
+  DEVICE bool is_active(int r) const { return r < rows() && 0 <= query(r) && query(r) < tile.sequence.q_len; }
+  DEVICE Row row(const Arguments& arguments, int r) const {
+    return load_row(arguments, tile.sequence, head(r), query(r));
+  }
+
+  template <class Format>
+  DEVICE auto row_in(const Rows<Format>& tensor, int r) const {
+    return tensor.row(tile.sequence.b, token(r), head(r));
+  }
+
+  TokenTile tile;
+  int first_head;
+};
+
+struct KeyTile {
+  DEVICE bool exists() const { return index >= 0; }
+  DEVICE int first_key() const { return index * tile_keys; }
+
+  int index;
+  bool full;  // By the mask and the lengths. Its pages may still be unmapped.
+};
+
+// The key tiles of a work item that are not empty, in order. Every warp keeps one, and all its lanes call it together.
+class KeyWalk {
+ public:
+  DEVICE explicit KeyWalk(const WorkItem& item)
+      : next_(max(item.begin_tile, item.tile.begin_tile())), end_(min(item.end_tile, item.tile.end_tile())) {}
+
+  // Each lane classifies one of the next 32 tiles. If all are empty, lane `i` then tries to jump 2^i tiles.
+  DEVICE KeyTile next(const Arguments& arguments, const WorkItem& item) {
+    for (bool jumping = false; pending_ == 0 && next_ < end_;) {
+      const int begin = next_ + (jumping ? 0 : lane_index());
+      const int count = jumping ? min(1 << min(lane_index(), 30), end_ - next_) : 1;
+      const TileClass found = item.tile.classify(arguments, item.first_head, item.first_head + tile_heads - 1,
+                                                 min(begin, end_ - 1), min(begin + count, end_));
+      const u32 occupied = __ballot_sync(all_lanes, begin < end_ && found != TileClass::empty);
+      if (jumping) {
+        const int empty_lanes = occupied == 0 ? 31 : __ffs(occupied) - 1;
+        next_ += min((1u << empty_lanes) / 2, u32(end_ - next_));
+        jumping = empty_lanes > 5;
+      } else {
+        pending_ = occupied;
+        full_ = __ballot_sync(all_lanes, found == TileClass::full);
+        next_ += 32;
+        jumping = true;
+      }
+    }
+    if (pending_ == 0) return {-1, false};
+    const int bit = __ffs(pending_) - 1;
+    pending_ &= pending_ - 1;
+    return {next_ - 32 + bit, (full_ >> bit & 1) != 0};
+  }
+
+ private:
+  int next_, end_;
+  u32 pending_ = 0;
+  u32 full_ = 0;
+};
+
+// Whether the key belongs to the sequence and is in storage.
+DEVICE bool key_exists(const Arguments& arguments, const Sequence& sequence, int k_idx) {
+  return sequence.first_key <= k_idx && k_idx < sequence.kv_len && key_mapped(arguments, sequence, k_idx);
+}
+
+template <class Format>
+DEVICE auto key_row(const Rows<Format>& cache, const Arguments& arguments, const WorkItem& item, int k_idx) {
+  const Sequence& sequence = item.tile.sequence;
+  return cache.row(key_outer(arguments, sequence, k_idx), key_token(arguments, sequence, k_idx), item.kv_head());
+}
