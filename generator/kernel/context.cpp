@@ -21,6 +21,8 @@ std::string dense_attention_objection(const Problem& problem) {
 }
 
 std::string shared_memory_objection(const Target& target, int bytes) {
+  constexpr int bookkeeping = 1024;  // What kernels declare statically.
+  bytes += bookkeeping;
   if (bytes <= target.shared_bytes) return {};
   return fmt::format("it needs {} bytes of shared memory, but the device has {}", bytes, target.shared_bytes);
 }

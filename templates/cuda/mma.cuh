@@ -229,7 +229,11 @@ class WarpAttention {
 
 extern "C" __global__ void __launch_bounds__(threads, occupancy) mma(const __grid_constant__ Arguments arguments) {
   extern __shared__ __align__(128) float shared_memory[];
-  const WorkItem item(arguments);
+  // In shared memory, what is the same for the whole block takes no registers in the main loop.
+  __shared__ __align__(8) u8 item_bytes[sizeof(WorkItem)];
+  WorkItem& item = *reinterpret_cast<WorkItem*>(item_bytes);
+  if (threadIdx.x == 0) item = WorkItem(arguments);
+  __syncthreads();
   if (item.is_idle()) return;
   Pipeline pipeline(arguments, item, __cvta_generic_to_shared(shared_memory));
   WarpAttention warp(arguments, item, pipeline.queries());
