@@ -1,7 +1,11 @@
-"""The benchmark workloads, each with the PyTorch call that it is timed against."""
+"""The benchmark workloads, each with the PyTorch calls that it is timed against.
+
+Tensors are made on PyTorch's default device, so `with torch.device("cuda"):` gives a GPU's cases.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import torch
@@ -11,66 +15,115 @@ from torch.nn.functional import scaled_dot_product_attention as sdpa
 HEADS, KV_HEADS, HEAD_DIM = 32, 8, 128
 PAGE = 16
 
+Peer = Callable[[], torch.Tensor]
+
 
 @dataclass
 class Case:
-    """The same data for both sides. The peer gets the layout that suits it, and returns `out` as attnjit does."""
+    """The same data for all sides. A peer gets the layout that suits it, and returns `out` as attnjit does."""
 
     spec: str
     tensors: dict[str, torch.Tensor]
-    peer_name: str
-    peer: Callable[[], torch.Tensor]
+    flex: Peer
+    sdpa: Peer | None = None  # Absent where it could not skip what the mask hides.
+    sdpa_name: str = "SDPA"
     defines: dict[str, object] = field(default_factory=dict)
 
+    @property
+    def peer(self) -> Peer:
+        """The one to take where only one is timed."""
+        return self.sdpa or self.flex
 
-def prompt(tokens: int, dtype: torch.dtype) -> tuple[dict[str, torch.Tensor], list[torch.Tensor]]:
+    @property
+    def peer_name(self) -> str:
+        return self.sdpa_name if self.sdpa else "FlexAttention"
+
+
+def flex(
+    qkv: list[torch.Tensor], mask: Callable[..., Any] | None = None, score: Any = None, batch: int | None = None
+) -> Peer:
+    """`batch` is for a mask that differs by sequence. Nothing is built or compiled before the first call."""
+    q, k, _ = qkv
+
+    @cache
+    def prepared() -> tuple[Any, Any]:
+        blocks = create_block_mask(mask, batch, None, q.shape[2], k.shape[2], device=q.device) if mask else None
+        return torch.compile(flex_attention, dynamic=False), blocks
+
+    def attend() -> torch.Tensor:
+        compiled, blocks = prepared()
+        return compiled(*qkv, score_mod=score, block_mask=blocks, enable_gqa=True)
+
+    return attend
+
+
+def tokens_first(peer: Peer) -> Peer:
+    return lambda: peer().transpose(1, 2)
+
+
+def prompt(
+    tokens: int, dtype: torch.dtype, batch: int = 1, head_dim: int = HEAD_DIM
+) -> tuple[dict[str, torch.Tensor], list[torch.Tensor]]:
     heads = {"q": HEADS, "k": KV_HEADS, "v": KV_HEADS}
-    tensors = {name: torch.randn(1, tokens, count, HEAD_DIM, dtype=dtype) for name, count in heads.items()}
+    tensors = {name: torch.randn(batch, tokens, count, head_dim, dtype=dtype) for name, count in heads.items()}
     return tensors, [tensor.transpose(1, 2).contiguous() for tensor in tensors.values()]
 
 
-def prefill(tokens: int, dtype: torch.dtype) -> Case:
-    tensors, qkv = prompt(tokens, dtype)
-    return Case("causal", tensors, "SDPA", lambda: sdpa(*qkv, is_causal=True, enable_gqa=True).transpose(1, 2))
-
-
-def flex(qkv: list[torch.Tensor], mask: Callable[..., Any], score: Callable[..., Any] | None = None) -> Any:
-    tokens = qkv[0].shape[2]
-    blocks = create_block_mask(mask, None, None, tokens, tokens, device=qkv[0].device)
-    compiled = torch.compile(flex_attention, dynamic=False)
-    return lambda: compiled(*qkv, score_mod=score, block_mask=blocks, enable_gqa=True).transpose(1, 2)
+def prefill(tokens: int, dtype: torch.dtype, batch: int = 1, head_dim: int = HEAD_DIM, causal: bool = True) -> Case:
+    tensors, qkv = prompt(tokens, dtype, batch, head_dim)
+    return Case(
+        "causal" if causal else "plain",
+        tensors,
+        flex=tokens_first(flex(qkv, (lambda b, h, q, k: k <= q) if causal else None)),
+        sdpa=tokens_first(lambda: sdpa(*qkv, is_causal=causal, enable_gqa=True)),
+    )
 
 
 def window_softcap(tokens: int, dtype: torch.dtype, window: int) -> Case:
     tensors, qkv = prompt(tokens, dtype)
     peer = flex(qkv, lambda b, h, q, k: (k <= q) & (q - k < window), lambda s, b, h, q, k: 50 * torch.tanh(s / 50))
-    return Case("window-softcap", tensors, "FlexAttention", peer, {"window": window})
+    return Case("window-softcap", tensors, tokens_first(peer), defines={"window": window})
 
 
 def documents(tokens: int, dtype: torch.dtype, count: int) -> Case:
     tensors, qkv = prompt(tokens, dtype)
     doc = (torch.arange(tokens) * count // tokens).int()
     peer = flex(qkv, lambda b, h, q, k: (k <= q) & (doc[q] == doc[k]))
-    return Case("documents", {**tensors, "doc": doc[None]}, "FlexAttention", peer)
+    return Case("documents", {**tensors, "doc": doc[None]}, tokens_first(peer))
 
 
-def decode(batch: int, keys: int, dtype: torch.dtype) -> Case:
-    """attnjit reads shuffled pages; SDPA reads a dense cache, with grouped heads folded into its query rows."""
+def decode(batch: int, keys: int, dtype: torch.dtype, skew: int = 1) -> Case:
+    """attnjit reads shuffled pages; the peers read a dense cache, with grouped heads folded into the query rows.
+
+    The first sequence has `skew` times as many keys as each of the others.
+    """
     q = torch.randn(batch, 1, HEADS, HEAD_DIM, dtype=dtype)
     table = torch.randperm(batch * keys // PAGE).view(batch, -1)
     k, v = (torch.randn(table.numel(), PAGE, KV_HEADS, HEAD_DIM, dtype=dtype) for _ in "kv")
-    dense = [cache[table].flatten(1, 2).transpose(1, 2).contiguous() for cache in (k, v)]
-    folded = q.view(batch, KV_HEADS, -1, HEAD_DIM)
-    tensors = {"q": q, "k": k, "v": v, "page_table": table.int(), "kv_lens": torch.full((batch,), keys).int()}
+    lengths = torch.tensor([keys] + [keys // skew] * (batch - 1)).int()
+    dense = [pages[table].flatten(1, 2).transpose(1, 2).contiguous() for pages in (k, v)]
+    qkv = [q.view(batch, KV_HEADS, -1, HEAD_DIM), *dense]
+    flexible = flex(qkv, (lambda b, h, q, k: k < lengths[b]) if skew > 1 else None, batch=batch)
     return Case(
-        "causal", tensors, "SDPA, folded", lambda: sdpa(folded, *dense).reshape(q.shape), {"kv_layout": "paged"}
+        "causal",
+        {"q": q, "k": k, "v": v, "page_table": table.int(), "kv_lens": lengths},
+        flex=lambda: flexible().reshape(q.shape),
+        sdpa=None if skew > 1 else lambda: sdpa(*qkv).reshape(q.shape),
+        sdpa_name="SDPA, folded",
+        defines={"kv_layout": "paged"},
     )
 
 
 def mla(batch: int, keys: int, heads: int, dtype: torch.dtype) -> Case:
-    """Fused SDPA wants V as wide as K, so the peer computes 64 columns that are then dropped."""
+    """Fused SDPA wants V as wide as K, so it computes 64 columns that are then dropped."""
     q = torch.randn(batch, 1, heads, 576, dtype=dtype)
     k = torch.randn(batch, keys, 1, 576, dtype=dtype)
-    cache = k.transpose(1, 2)
-    defines: dict[str, object] = {"value": "k", "value_dim": 512}
-    return Case("causal", {"q": q, "k": k}, "SDPA, folded", lambda: sdpa(q, cache, cache)[..., :512], defines)
+    latent = k.transpose(1, 2)
+    return Case(
+        "causal",
+        {"q": q, "k": k},
+        flex=flex([q, latent, latent[..., :512]]),
+        sdpa=lambda: sdpa(q, latent, latent)[..., :512],
+        sdpa_name="SDPA, folded",
+        defines={"value": "k", "value_dim": 512},
+    )

@@ -1,0 +1,94 @@
+"""The attnjit program under test: unpacking it, what it needs in its environment, and calling it."""
+
+import hashlib
+import json
+import os
+import sys
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from .processes import Finished, Supervisor
+
+HOME = Path(__file__).resolve().parents[1]
+PAYLOAD = "payload.tar.gz"
+LISTING_LIMIT = 60
+
+
+class UsageError(Exception):
+    pass
+
+
+def unpack(scratch: Path) -> Path:
+    """Returns the packed program, with lib/ and any conformance/ beside its folder."""
+    if not (HOME / PAYLOAD).is_file():
+        raise UsageError("this is not a packed folder: run ./dev pack, or name a program with --program")
+    with tarfile.open(HOME / PAYLOAD) as archive:
+        archive.extractall(scratch, filter="data")
+    return scratch / "bin/attnjit"
+
+
+def nvrtc_folders() -> list[Path]:
+    """Where this Python keeps NVRTC: in pip's nvidia packages, which PyTorch brings, or in its conda environment."""
+    copies = [path for entry in sys.path for path in Path(entry).glob("nvidia/*/lib/libnvrtc.so.*")]
+    copies += Path(sys.base_prefix).glob("lib/libnvrtc.so.*")
+    return list(dict.fromkeys(path.parent for path in copies))
+
+
+def environment_for(scratch: Path) -> dict[str, str]:
+    # A search path, not ATTNJIT_NVRTC: attnjit then picks the version that suits the driver, and NVRTC finds its
+    # built-ins.
+    search = [scratch / "lib", os.environ.get("LD_LIBRARY_PATH"), *nvrtc_folders()]
+    return {
+        "LD_LIBRARY_PATH": os.pathsep.join(str(folder) for folder in search if folder),
+        "ATTNJIT_CACHE": str(scratch / "cache"),
+        "TMPDIR": str(scratch),
+    }
+
+
+@dataclass(frozen=True)
+class Device:
+    id: str
+    name: str
+    architecture: str
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.id.startswith("cuda")
+
+    @property
+    def is_emulated(self) -> bool:
+        return "emulator" in self.name
+
+
+class Program:
+    def __init__(self, path: Path, device_id: str, scratch: Path, supervisor: Supervisor) -> None:
+        if not path.is_file() or not os.access(path, os.X_OK):
+            raise UsageError(f"{path} is not a program that can be run")
+        self.path = path.resolve()
+        self.scratch = scratch
+        self.supervisor = supervisor
+        self.environment = environment_for(scratch)
+        self.digest = hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+        self.device = self._find_device("cuda:0" if device_id == "cuda" else device_id)
+
+    def run(self, *arguments: object, limit: float, under: tuple[object, ...] = ()) -> Finished:
+        """Runs a subcommand on the device; `under` is a tool that launches it."""
+        command = [*under, self.path, *arguments, "--device", self.device.id]
+        return self.supervisor.run(command, limit, self.environment)
+
+    def builtin_specs(self) -> list[str]:
+        return [line.split()[0] for line in self._listing("specs").splitlines()]
+
+    def _find_device(self, wanted: str) -> Device:
+        listed = json.loads(self._listing("devices", "--json"))
+        for entry in listed:
+            if entry["id"] == wanted:
+                return Device(wanted, entry["name"], entry["architecture"])
+        raise UsageError(f"attnjit sees no {wanted}; it lists: {', '.join(entry['id'] for entry in listed) or 'none'}")
+
+    def _listing(self, *arguments: str) -> str:
+        done = self.supervisor.run([self.path, *arguments], LISTING_LIMIT, self.environment)
+        if done.status != 0:
+            raise UsageError(f"'attnjit {arguments[0]}' does not work here: {done.complaint}")
+        return done.stdout

@@ -1,0 +1,142 @@
+"""report.md: the record as a page, with the targets as its yardsticks."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from .performance import ANY_SDPA, CUDNN, FLASH, FLEX
+from .record import Record
+from .workloads import K, Workload, tiers
+
+PEERS = (FLASH, CUDNN, FLEX, ANY_SDPA)
+COLUMNS = ("passed", "failed", "error", "skipped", "pending")
+LEAST_SPEED_UP = 1.0
+LEAST_COPY_SHARE = 0.85
+
+Figures = dict[str, Any]
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def tally(record: Record) -> dict[str, Counter[str]]:
+    counts: dict[str, Counter[str]] = {}
+    for task in record.plan:
+        outcome = record.results.get(task.name)
+        counts.setdefault(task.group, Counter())[outcome.status if outcome else "pending"] += 1
+    return counts
+
+
+def timings(record: Record) -> dict[Workload, Figures]:
+    """Every workload, with no figures if it has not been timed."""
+    results = record.having("passed")
+    names = {workload: f"time: {workload.name}" for tier in tiers(record.subject.rehearsal) for workload in tier}
+    return {workload: results[name].figures if name in results else {} for workload, name in names.items()}
+
+
+def speed_up(figures: Figures, peer: str = FLASH) -> float | None:
+    return figures["peer_ms"][peer] / figures["ms"] if peer in figures.get("peer_ms", {}) else None
+
+
+def copy_share(figures: Figures) -> float | None:
+    return figures["gbps"] / figures["copy_gbps"] if "copy_gbps" in figures else None
+
+
+def headline(record: Record) -> str:
+    failed, pending = len(record.having("failed")), len(record.pending(record.plan))
+    progress = f"{pending} of {len(record.plan)} tasks are pending." if pending else "No task is pending."
+    if failed:
+        return f"**CORRECTNESS FAILED in {failed} task{'s' * (failed > 1)}.** {progress}"
+    passed, errors, skips = (len(record.having(status)) for status in ("passed", "error", "skipped"))
+    return f"No correctness failure: {passed} passed, {errors} in error, {skips} skipped. {progress}"
+
+
+def against(least: float, values: list[float | None], show: Callable[[float], str]) -> tuple[str, str]:
+    measured = [value for value in values if value is not None]
+    if not measured:
+        return "not measured", ""
+    verdict = "MISSED" if min(measured) < least else "met" if len(measured) == len(values) else "met so far"
+    return verdict, f"{show(min(measured))} at worst, over {len(measured)} of {len(values)} shapes"
+
+
+def conformance_verdict(record: Record) -> tuple[str, str]:
+    counts = tally(record)["conformance"]
+    if not counts["passed"] and not counts["failed"]:
+        return "not measured", ""
+    verdict = "MISSED" if counts["failed"] else "met so far" if counts["pending"] else "met"
+    return verdict, f"{counts['passed']} of {counts.total()} runs passed"
+
+
+def targets(record: Record) -> str:
+    timed = timings(record).items()
+    prefill = [speed_up(figures) for each, figures in timed if each.kind in ("prefill", "unmasked")]
+    decode = [
+        copy_share(figures)
+        for each, figures in timed
+        if each.kind == "decode" and each.batch >= 16 and each.keys == 8 * K
+    ]
+    rows = {
+        "The conformance cases pass": conformance_verdict(record),
+        "Prefill at least matches PyTorch's flash back end": against(LEAST_SPEED_UP, prefill, "{:.3f}x".format),
+        f"Decode reaches {LEAST_COPY_SHARE:.0%} of copy bandwidth from batch 16 at 8k keys": against(
+            LEAST_COPY_SHARE, decode, "{:.1%}".format
+        ),
+        "`launch` costs under 2 µs beyond its driver calls": ("not measured", "the command line cannot isolate it"),
+    }
+    return table(["Target on an H100", "Verdict", "Figure"], ([target, *row] for target, row in rows.items()))
+
+
+def timing_row(workload: Workload, figures: Figures) -> list[str]:
+    rate = f"{figures['gbps']:.4g} GB/s" if workload.is_decode else f"{figures['tflops']:.4g} TFLOP/s"
+    if workload.is_decode and (share := copy_share(figures)):
+        rate += f", {share:.0%} of a copy's {figures['copy_gbps']:.4g}"
+    if figures.get("fits_in_cache"):
+        rate += " (fits in L2)"
+    ratios = [f"{ratio:.2f}x" if (ratio := speed_up(figures, peer)) else "-" for peer in PEERS]
+    kernel = f"{figures['family']} `{figures['config']}` ({figures['config_source']})"
+    return [workload.name, f"{figures['ms']:.4g}", rate, *ratios, kernel]
+
+
+def timing_section(record: Record) -> str:
+    timed = {workload: figures for workload, figures in timings(record).items() if figures}
+    if not timed:
+        return "Nothing has been timed."
+    versions = ", ".join(sorted({figures["torch"] for figures in timed.values() if "torch" in figures}))
+    legend = f"A peer's column is its time over attnjit's, so above 1 attnjit is faster. PyTorch: {versions or 'none'}."
+    rows = (timing_row(workload, figures) for workload, figures in timed.items())
+    return f"{legend}\n\n{table(['Work', 'ms', 'Rate', *PEERS, 'Kernel'], rows)}"
+
+
+def quoted(details: dict[str, str]) -> str:
+    """Tasks with the same thing to say share an entry."""
+    sharing: dict[str, list[str]] = {}
+    for name, detail in details.items():
+        sharing.setdefault(detail, []).append(name)
+    return "\n\n".join(
+        f"{names[0]}{f' (and {len(names) - 1} more)' if names[1:] else ''}\n\n```\n{detail}\n```"
+        for detail, names in sharing.items()
+    )
+
+
+def render(record: Record) -> str:
+    subject = record.subject
+    failures = {name: outcome.detail for name, outcome in record.having("failed").items()}
+    gaps = {
+        name: outcome.detail
+        for name, outcome in record.results.items()
+        if outcome.detail and name not in failures and (outcome.status != "passed" or name.startswith("time: "))
+    }
+    counts = ([group, *(count[column] for column in COLUMNS)] for group, count in tally(record).items())
+    rehearsal = "None is judged: this is a rehearsal on tiny shapes, and says nothing of a GPU's speed."
+    sections = {
+        "Failures": quoted(failures),
+        "Targets": rehearsal if subject.rehearsal else targets(record),
+        "Tasks": table(["Group", *map(str.capitalize, COLUMNS)], counts),
+        "Timings": timing_section(record),
+        "What was left out": quoted(gaps),
+    }
+    title = f"# {'Rehearsal' if subject.rehearsal else 'Qualification'} on {subject.device}"
+    parts = [title, headline(record), f"Architecture: {subject.architecture}. Program: `{subject.program}`."]
+    parts += [f"## {heading}\n\n{text}" for heading, text in sections.items() if text]
+    return "\n\n".join(parts) + "\n"
