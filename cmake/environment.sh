@@ -2,6 +2,7 @@
 # The part of ./dev that installs and enters the development environment. Everything goes under $home.
 
 cmake_options=()
+conda_tool=
 
 # once STAMP WANTED COMMAND...: runs the command unless it has already succeeded for the text WANTED.
 once() {
@@ -24,6 +25,7 @@ create_conda_environment() {
 }
 
 enter_conda_environment() {
+  conda_tool=$1
   toolchain_stamp=$home/env/.created
   once "$toolchain_stamp" "$(<"$root/environment.yml")" create_conda_environment "$1"
   export PATH=$home/env/bin:$PATH CONDA_PREFIX=$home/env CC=$home/env/bin/cc CXX=$home/env/bin/c++
@@ -33,8 +35,8 @@ enter_conda_environment() {
 
 system_packages=(g++ cmake ninja-build ccache python3-venv libfmt-dev libcli11-dev doctest-dev libsqlite3-dev
   nlohmann-json3-dev libxxhash-dev libtbb-dev zlib1g-dev libzstd-dev)
-# The versions of environment.yml, so that both routes format and lint alike.
-python_tools=(numpy safetensors pytest ruff mypy "clang-format==21.*" "clang-tidy==21.*")
+# The versions that conda gets, so that both routes format and lint alike.
+python_tools=(numpy safetensors pytest ruff mypy "clang-format==21.*" "clang-tidy==22.*")
 
 install_system_packages() {
   local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq) packages=("${system_packages[@]}") version
@@ -77,6 +79,16 @@ enter_environment() {
     exit 1
   fi
   enter_system_environment
+}
+
+# clang-tidy 22 passes over system headers, and so takes a third of the time of 21. It cannot share MLIR's environment.
+find_clang_tidy() {
+  local packages=(clang-tools=22 clang-22)
+  clang_tidy=clang-tidy
+  [[ -n $conda_tool ]] || return 0
+  once "$home/lint/.created" "${packages[*]}" \
+    "$conda_tool" create --quiet --yes --prefix "$home/lint" --override-channels --channel conda-forge "${packages[@]}"
+  clang_tidy=$home/lint/bin/clang-tidy
 }
 
 install_peers() {

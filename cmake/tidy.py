@@ -38,12 +38,15 @@ def resolve(build: Path, name: str) -> Path:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="*", type=Path, default=[ROOT])
+    parser.add_argument("--clang-tidy", default="clang-tidy")
     parser.add_argument("--build", type=Path, required=True)
     parser.add_argument("--memory", type=Path, required=True, help="a folder that remembers what has passed")
     parser.add_argument("--jobs", type=int, default=1)
     args = parser.parse_args()
+    args.build = args.build.resolve()
     args.memory.mkdir(parents=True, exist_ok=True)
-    settings = output_of("clang-tidy", "--version") + (ROOT / ".clang-tidy").read_text()
+    settings = output_of(args.clang_tidy, "--version") + (ROOT / ".clang-tidy").read_text()
     includes = included_files(args.build)
 
     def passes(entry: dict[str, str]) -> bool:
@@ -54,7 +57,7 @@ def main() -> int:
         marker = args.memory / key.hexdigest()
         if marker.exists():
             return True
-        command = ["clang-tidy", "--quiet", "-p", str(args.build), str(source)]
+        command = [args.clang_tidy, "--quiet", "-p", str(args.build), str(source)]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode == 0:
             marker.touch()
@@ -63,7 +66,9 @@ def main() -> int:
         return done.returncode == 0
 
     entries = json.loads((args.build / "compile_commands.json").read_text())
-    written = [entry for entry in entries if not Path(entry["file"]).is_relative_to(args.build)]
+    wanted = {path.resolve() for folder in args.folders for path in folder.rglob("*.cpp")}
+    sources = {Path(entry["file"]).resolve(): entry for entry in entries}
+    written = [entry for path, entry in sources.items() if path in wanted and not path.is_relative_to(args.build)]
     with ThreadPoolExecutor(args.jobs) as pool:
         results = list(pool.map(passes, written))
     print(f"clang-tidy: {results.count(False)} of {len(results)} files have findings")

@@ -64,7 +64,7 @@ void run_stage(const Plan::State& plan, const Plan::State::Stage& stage, const B
                const LaunchOptions& options) {
   const auto workspace =
       static_cast<std::uint64_t>(round_up(reinterpret_cast<std::intptr_t>(options.workspace), workspace_alignment));
-  std::array<std::byte, 4096> storage;  // NOLINT(cppcoreguidelines-pro-type-member-init): only an arena.
+  std::array<std::byte, 4096> storage;
   for (std::size_t i = 0; i < stage.kernels.size(); ++i) {
     const Step& step = stage.program.steps[i];
     const std::int64_t grid = step.grid.evaluate(binding);

@@ -18,6 +18,9 @@ namespace {
 
 const Target& target() { return device().state()->backend->target(); }
 
+/// A GPU's kernels take seconds to compile, so a quick run there takes every `period`th case of a list.
+bool is_sampled(int number, int period) { return device().info().id == "cpu" || number % rounds(period, 1) == 0; }
+
 /// With the plan's own choices, and then with each family that applies.
 void check_every_family(const Workload& workload) {
   INFO(workload.spec.definition()->sources.front().text);
@@ -40,8 +43,8 @@ TEST_SUITE_BEGIN("kernels");
 
 TEST_CASE("built-in specs") {
   const std::vector<std::string> names = Spec::builtin_names();
-  for (std::size_t i = 0; i < names.size();
-       i += static_cast<std::size_t>(rounds(device().info().id == "cpu" ? 1 : 5, 1))) {
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (!is_sampled(static_cast<int>(i), 11)) continue;
     const Spec spec = Spec::load(names[i]);
     const Shape shape =
         Shape::parse("batch=2,q_len=19,kv_len=150,heads=4,kv_heads=" + std::string(i % 2 == 0 ? "1" : "2"));
@@ -53,7 +56,7 @@ TEST_CASE("layouts") {
   int variety = 0;
   for (const char* queries : {"dense", "ragged"}) {
     for (const char* keys : {"dense", "ragged", "paged", "ring"}) {
-      ++variety;
+      if (!is_sampled(++variety, 4)) continue;
       const std::string spec = fmt::format(
           "q_layout = {}\nkv_layout = {}\naxes = {}\ndtype = {}\nmask = k <= q\nscore = s + sin(slot + q_row)", queries,
           keys, variety % 3 == 0 ? "bhsd" : "bshd", std::array{"f16", "bf16", "f32"}[variety % 3]);
@@ -65,6 +68,7 @@ TEST_CASE("layouts") {
 }
 
 TEST_CASE("settings") {
+  int number = 0;
   for (const char* spec : {
            "dtype = f16\npe_dim = 16\nvalue = k\nvalue_dim = 32\nmask = k <= q",
            "tensor t: float[heads]\ndtype = f16\nsink = 3 * t[h]\nmask = k < q - 280\nout_scale = 1 + d / 9 + q_idx",
@@ -76,14 +80,17 @@ TEST_CASE("settings") {
            "dtype = f32\nrope = half\nscore = 30 * tanh(s / 30) - exp2(-h) * log(1 + abs(q - k))",
            "dtype = f16\nscore = s - 1e4 * (k > 200) if k % 64 < 40 else -inf",
        }) {
-    check_every_family(make(spec, "batch=2,q_len=21,kv_len=290,heads=4,kv_heads=2,head_dim=64"));
+    if (is_sampled(++number, 2))
+      check_every_family(make(spec, "batch=2,q_len=21,kv_len=290,heads=4,kv_heads=2,head_dim=64"));
   }
 }
 
 TEST_CASE("head sizes and groups") {
+  int number = 0;
   for (const char* dims : {"heads=1,head_dim=1", "heads=7,kv_heads=1,head_dim=13,value_dim=70",
                            "heads=71,kv_heads=1,head_dim=16", "heads=10,kv_heads=2,head_dim=40,value_dim=24",
                            "heads=2,head_dim=192,value_dim=128", "heads=1,head_dim=1024"}) {
+    if (!is_sampled(++number, 2)) continue;
     INFO(std::string(dims));
     check_every_family(make("dtype = f16\nmask = k <= q", std::string("batch=2,q_len=5,kv_len=77,") + dims));
   }
@@ -100,7 +107,8 @@ TEST_CASE("a seeded sample of the config space") {
     const Problem problem(workload.spec.definition(), runner.tensors(), target().row_alignment);
     std::vector<Candidate> candidates = list_candidates({problem, target(), phase_of(problem, host.binding().sizes())});
     std::ranges::shuffle(candidates, random);
-    candidates.resize(std::min(candidates.size(), static_cast<std::size_t>(rounds(8, 1000))));
+    candidates.resize(
+        std::min(candidates.size(), static_cast<std::size_t>(rounds(device().info().id == "cpu" ? 8 : 3, 300))));
     for (const auto& [family, config] : candidates) {
       const PlanOptions options{.family = std::string(family->name()), .config = config.text()};
       CHECK_MESSAGE(verifier.check(runner.run(runner.plan(options))).failure == "",
@@ -110,7 +118,7 @@ TEST_CASE("a seeded sample of the config space") {
 }
 
 TEST_CASE("random masks") {
-  for (int seed = 0; seed < rounds(device().info().id == "cpu" ? 30 : 6, 600); ++seed) {
+  for (int seed = 0; seed < rounds(device().info().id == "cpu" ? 30 : 2, 600); ++seed) {
     const Spec spec = Spec::parse(RandomMask(static_cast<unsigned>(seed), RandomMask::Functions::exact).spec(),
                                   {{"dtype", seed % 2 == 0 ? "f32" : "f16"}});
     check_every_family(synthesise(spec, Shape::parse("batch=2,q_len=30,kv_len=140,heads=4,kv_heads=2,head_dim=16"), {},

@@ -202,7 +202,8 @@ class MmaFamily final : public Family {
   /// For addresses, rows and the walk over the tiles: a little above what ptxas takes for the built-in specs.
   static int other_registers(const Problem& problem, const Blocking& blocking) {
     const int passes = blocking.tile_keys / (4 * blocking.warps);
-    return 56 + 8 * blocking.row_blocks + 2 * passes + (problem.definition->tensors.empty() ? 0 : 8);
+    return 56 + 8 * blocking.row_blocks + 2 * passes + (blocking.holds_queries ? 20 : 0) +
+           (problem.definition->tensors.empty() ? 0 : 8);
   }
 };
 

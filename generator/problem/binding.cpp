@@ -22,7 +22,6 @@ std::int64_t expected_extent(const Axis& axis, const Symbols& symbols) {
 
 }  // namespace
 
-// NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the arena's storage needs no clearing.
 Binding::Binding(const Problem& problem, const Tensors& tensors, Outputs outputs) : problem_(&problem) {
   views_.resize(problem.operands.size());
   for (const auto& [name, view] : tensors) {
