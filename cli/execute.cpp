@@ -9,8 +9,8 @@
 #include "support/stopwatch.h"
 #include "tuner/data/safetensors.h"
 #include "tuner/runner.h"
-#include "tuner/tile_map.h"
 #include "tuner/verifier.h"
+#include "tuner/work.h"
 
 namespace attnjit::cli {
 namespace {
@@ -19,24 +19,6 @@ namespace {
 KernelChoice main_choice(const Plan& plan, const HostBinding& host) {
   const std::vector<KernelChoice> choices = plan.choices();
   return phase_of(host.problem(), host.binding().sizes()) == Phase::decode ? choices.front() : choices.back();
-}
-
-/// The least traffic that the work needs: each query, output and visible key once.
-double least_bytes(const HostBinding& host, const TileMap::Work& work) {
-  const Problem& problem = host.problem();
-  const Geometry& geometry = problem.geometry;
-  const Sizes sizes = host.binding().sizes();
-  const std::int64_t tokens = sizes.query_tokens * (problem.modes().q_layout == Layout::dense ? sizes.batch : 1);
-  const int per_row = stored_bytes(problem.dtype, geometry.head_dim + geometry.pe_dim) +
-                      stored_bytes(problem.out_format, geometry.value_dim);
-  std::int64_t per_key = 0;
-  for (const char* cache : {"k", "v", "k_pe"}) {
-    if (!problem.has(cache)) continue;
-    const TensorView& view = *host.binding().view(cache);
-    const std::int64_t heads = host.extent(problem.index_of(cache), problem.operand(cache).axis_of(Axis::Role::head));
-    per_key += heads * view.shape[view.shape.size() - 1] * static_cast<std::int64_t>(size_of(view.dtype));
-  }
-  return static_cast<double>(tokens * geometry.heads * per_row) + work.keys * static_cast<double>(per_key);
 }
 
 }  // namespace
@@ -87,15 +69,14 @@ void bench(const Options& options) {
   const Backend& backend = *device.state()->backend;
   if (backend.is_emulated()) reject("an emulator's timings mean nothing, so it cannot be benchmarked");
   Runner runner(device, workload);
-  const double load_ms = Stopwatch::milliseconds_of([&] { backend.compiler(); });
+  const double load_ms = options.strict ? 0 : Stopwatch::milliseconds_of([&] { backend.compiler(); });
   std::optional<Plan> plan;
   const double compile_ms = Stopwatch::milliseconds_of([&] { plan = runner.plan(options.plan_options()); });
   const double ms = median_time(runner, plan.value(), seconds);
 
-  const Geometry& geometry = host.problem().geometry;
-  const TileMap::Work work = TileMap(host, {1, 16, 16}).count_work();
-  const double tflops = 2 * work.pairs * (geometry.head_dim + geometry.pe_dim + geometry.value_dim) / ms / 1e9;
-  const double gbps = least_bytes(host, work) / ms / 1e6;
+  const Work work = count_work(host);
+  const double tflops = work.flops / ms / 1e9;
+  const double gbps = work.bytes / ms / 1e6;
   const KernelChoice choice = main_choice(*plan, host);
   if (options.json) {
     const nlohmann::ordered_json result = {{"ms", ms},

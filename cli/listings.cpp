@@ -1,11 +1,14 @@
-// The commands that list what there is: devices, specs and db list.
+// The commands that list what there is: devices, specs, db list and db find.
 
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
 #include "runtime/database/database.h"
 #include "runtime/device_state.h"
+#include "runtime/selection.h"
 #include "support/errors.h"
+#include "support/stopwatch.h"
+#include "tuner/job.h"
 
 namespace attnjit::cli {
 namespace {
@@ -35,9 +38,9 @@ void list_specs(const Options& /*options*/) {
 
 void list_database(const Options& options) {
   const std::filesystem::path path = database_path(options.device_options());
-  if (!options.database.empty() && !exists(path)) reject("there is no database '{}'", path.string());
+  const bool expected = !options.database.empty() || exists(path);
   const std::vector<Winner> winners =
-      exists(path) ? Database(path, Database::Access::read).winners() : std::vector<Winner>();
+      expected ? Database(path, Database::Access::read).winners() : std::vector<Winner>();
   Json all = Json::array();
   for (const Winner& winner : winners) {
     const TuningKey& key = winner.key;
@@ -60,6 +63,28 @@ void list_database(const Options& options) {
   }
   if (options.json) print_json(all);
   if (winners.empty()) fmt::print(stderr, "no records in '{}'\n", path.string());
+}
+
+void find_in_database(const Options& options) {
+  const Device device = options.open_device();
+  const Target& target = device.state()->backend->target();
+  const Spec spec = options.load_spec();
+  const Job job = options.input.empty()
+                      ? Job::of_shape(spec, options.shape(), options.param_values(), target.row_alignment)
+                      : Job::of_file(spec, options.input, options.param_values(), target.row_alignment);
+  Selection found;
+  const double ms = Stopwatch::milliseconds_of([&] {
+    found = select_kernel(job.request(target), job.sizes(), options.restriction(), device.state()->database);
+  });
+  const Candidate& candidate = found.candidate;
+  if (options.json) {
+    print_json({{"family", candidate.family->name()},
+                {"config", candidate.config.text()},
+                {"config_source", found.source},
+                {"lookup_ms", ms}});
+  } else {
+    fmt::print("{} {} ({}), found in {:.2f} ms\n", candidate.family->name(), candidate.config.text(), found.source, ms);
+  }
 }
 
 }  // namespace attnjit::cli

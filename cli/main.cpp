@@ -29,11 +29,7 @@ class CommandLine {
     bench_command.add_option("--time", options_.duration, "How long to take samples for")->capture_default_str();
     add_json(bench_command);
 
-    CLI::App& tune_command = spec_command("tune", "Search for the fastest config, and store it", tune);
-    tune_command.get_option("spec")->expected(1, -1)->allow_extra_args();
-    tune_command.get_option("--shape")->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-    tune_command.add_option("--budget", options_.budget, "The time for all specs and shapes together")
-        ->capture_default_str();
+    add_tune();
 
     CLI::App& emit_command = spec_command("emit", "Print the generated source", emit);
     emit_command.add_option("--target", options_.target, "mlir, or mlir:avx2|avx512|neon|sse2 (default: the device's)");
@@ -42,11 +38,7 @@ class CommandLine {
     spec_command("explain", "Show the family, the config and the map of empty, partial and full tiles", explain);
     add_json(command(app_, "devices", "List the devices, best first", list_devices));
     command(app_, "specs", "List the built-in specs", list_specs);
-
-    CLI::App& database = *app_.add_subcommand("db", "Work with tuning databases")->require_subcommand(1);
-    CLI::App& list = command(database, "list", "List the stored winners", list_database);
-    add_database(list);
-    add_json(list);
+    add_database_commands();
   }
 
   int execute(int argc, char** argv) {
@@ -59,17 +51,79 @@ class CommandLine {
   }
 
  private:
+  void add_tune() {
+    CLI::App& added = spec_command("tune", "Search for the fastest config, and store it", tune);
+    added.get_option("spec")->required(false)->expected(1, -1)->allow_extra_args();
+    added.get_option("--shape")->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+    added.get_option("--device")->description("A device, several with commas, or all (default: the best present)");
+    added.add_option("--budget", options_.budget, "The time for all specs and shapes together")->capture_default_str();
+    added.add_option("--trials", options_.trials, "The most new trials for each spec and shape")
+        ->check(CLI::NonNegativeNumber);
+    added.add_option("--timeout", options_.timeout, "How long a candidate may hang")->capture_default_str();
+    added.add_option("--suite", options_.suite, "llm: the usual shapes, for the given specs or the built-in ones")
+        ->check(CLI::IsMember({"llm"}))
+        ->excludes("--shape", "--input");
+    added.add_option("--workload", options_.workload, "Tune the plans that $ATTNJIT_RECORD logged to this file")
+        ->excludes("spec", "--suite", "--shape", "--input", "--define");
+    added.add_option("--report", options_.report, "Write an HTML report to this file");
+    added.add_option("--peak-tflops", options_.peak_tflops, "The roofline's ceiling")->check(CLI::PositiveNumber);
+    added.add_option("--peak-gbps", options_.peak_gbps, "The roofline's slope")->check(CLI::PositiveNumber);
+    command(app_, "worker", "Run candidates for `tune`", serve_as_worker).group("");
+  }
+
+  void add_database_commands() {
+    CLI::App& group = *app_.add_subcommand("db", "Work with tuning databases")->require_subcommand(1);
+    const auto on_one = [&](const char* name, const char* help, void (*action)(const Options&)) -> CLI::App& {
+      CLI::App& added = command(group, name, help, action);
+      added.add_option("database,--db", options_.database, "The tuning database (default: in the cache folder)");
+      return added;
+    };
+    add_json(on_one("list", "List the stored winners", list_database));
+    add_json(spec_command("find", "Show what a look-up gives, and how long it takes", find_in_database, &group));
+
+    CLI::App& merge = command(group, "merge", "Add the records of other databases", merge_into_database);
+    merge.add_option("out", options_.database, "The database to create or add to")->required();
+    merge.add_option("in", options_.files, "The databases to read")->required();
+
+    CLI::App& to_text = on_one("export", "Print records as JSON lines", export_database);
+    to_text.add_option("-o,--output", options_.output, "Write to this file instead");
+    add_tables(to_text, "--tables", "Any of winners, plans and trials (default: winners,plans)");
+
+    CLI::App& from_text = command(group, "import", "Add records from JSON lines", import_into_database);
+    from_text.add_option("files", options_.files, "What `db export` wrote, or - for standard input")->required();
+    add_database(from_text);
+
+    CLI::App& prune = on_one("prune", "Remove winners that are no longer legal, and more on request", prune_database);
+    prune.add_option("--older-than", options_.older_than, "Also remove what is older than this: 90d");
+    prune.add_flag("--failures", options_.failures, "Also remove failed trials, so that they are tried again");
+    add_tables(prune, "--clear", "Also empty these tables: trials, binaries, plans or winners");
+    add_device(prune);
+
+    CLI::App& pack = on_one("pack", "Add compiled kernels, so that plans need no compiler", pack_database);
+    pack.add_option("--workload", options_.workload, "Also the plans that $ATTNJIT_RECORD logged to this file");
+    add_device(pack);
+  }
+
+  void add_tables(CLI::App& to, const char* name, const char* help) {
+    to.add_option(name, options_.tables, help)->delimiter(',')->allow_extra_args(false);
+  }
+
   CLI::App& command(CLI::App& parent, const char* name, const char* help, void (*action)(const Options&)) {
     return *parent.add_subcommand(name, help)->callback([this, action] { action(options_); });
   }
 
   void add_json(CLI::App& to) { to.add_flag("--json", options_.json, "Print JSON"); }
+  void add_device(CLI::App& to) {
+    to.add_option("--device", options_.device, "cpu (default: the best present)");
+    to.add_option("--threads", options_.threads, "CPU threads (default: every core)");
+  }
   void add_database(CLI::App& to) {
     to.add_option("--db", options_.database, "The tuning database (default: in the cache folder)");
   }
 
-  CLI::App& spec_command(const char* name, const char* help, void (*action)(const Options&)) {
-    CLI::App& added = command(app_, name, help, action);
+  CLI::App& spec_command(const char* name, const char* help, void (*action)(const Options&),
+                         CLI::App* parent = nullptr) {
+    CLI::App& added = command(parent != nullptr ? *parent : app_, name, help, action);
     added.add_option("spec", options_.specs, "A file, or the name of a built-in spec")
         ->required()
         ->expected(1)
@@ -86,10 +140,13 @@ class CommandLine {
           ->allow_extra_args(false)
           ->excludes(input);
     }
-    added.add_option("--device", options_.device, "cpu (default: the best present)");
+    add_device(added);
     added.add_option("--family", options_.family, "Force a kernel family");
     added.add_option("--config", options_.config, "Force knobs: tile_q=96,tile_k=64");
-    added.add_option("--threads", options_.threads, "CPU threads (default: every core)");
+    if (action == run || action == check || action == bench) {
+      added.add_flag("--strict", options_.strict, "Fail rather than compile a kernel");
+      added.add_flag("--deterministic", options_.deterministic, "Give each sequence the same bits in any batch");
+    }
     add_database(added);
     return added;
   }

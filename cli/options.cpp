@@ -8,13 +8,13 @@
 
 namespace attnjit::cli {
 
-Spec Options::load_spec(std::size_t index) const {
-  Overrides overrides;
+Overrides Options::overrides() const {
+  Overrides values;
   for (const std::string& define : defines) {
     const auto [name, value] = split_assignment(define);
-    overrides[name] = value;
+    values[name] = value;
   }
-  return Spec::load(specs[index], overrides);
+  return values;
 }
 
 Params Options::param_values() const {
@@ -35,8 +35,8 @@ Workload Options::load_workload(const Spec& spec, std::size_t shape_index) const
 }
 
 double parse_duration(const std::string& text) {
-  static const std::map<std::string, double> units = {{"", 1},   {"ms", 1e-3}, {"s", 1},
-                                                      {"m", 60}, {"min", 60},  {"h", 3600}};
+  static const std::map<std::string, double> units = {{"", 1},     {"ms", 1e-3}, {"s", 1},    {"m", 60},
+                                                      {"min", 60}, {"h", 3600},  {"d", 86400}};
   char* end = nullptr;
   const double count = std::strtod(text.c_str(), &end);
   const auto unit = units.find(lowercase(end));

@@ -24,22 +24,38 @@ struct Options {
   std::string target;
   std::string budget = "60s";
   std::string duration = "0.5s";
+  std::string suite;
+  std::string workload;
+  std::string report;
+  std::string timeout = "30s";
+  std::string older_than;
+  std::vector<std::string> files;
+  std::vector<std::string> tables;
+  std::size_t trials = SIZE_MAX;
+  double peak_tflops = 0;
+  double peak_gbps = 0;
+  bool failures = false;
+  bool strict = false;
+  bool deterministic = false;
   int threads = 0;
   bool json = false;
   bool reference = false;
 
-  DeviceOptions device_options() const { return {.threads = threads, .database = database}; }
+  DeviceOptions device_options() const {
+    return {.threads = threads, .database = database, .strict = strict, .deterministic = deterministic};
+  }
   Device open_device() const { return Device::open(device, device_options()); }
   PlanOptions plan_options() const { return {.family = family, .config = config}; }
   Restriction restriction() const { return {family, Config::parse(config)}; }
-  Spec load_spec(std::size_t index = 0) const;
+  Overrides overrides() const;
+  Spec load_spec(std::size_t index = 0) const { return Spec::load(specs[index], overrides()); }
   Params param_values() const;
   Shape shape(std::size_t index = 0) const { return Shape::parse(shapes.empty() ? "" : shapes[index]); }
   /// From `input` if there is one, and else made up for the shape.
   Workload load_workload(const Spec& spec, std::size_t shape_index = 0) const;
 };
 
-/// Reads "90", "500ms", "60s", "5m" or "1h" as seconds.
+/// Reads "90", "500ms", "60s", "5m", "1h" or "30d" as seconds.
 double parse_duration(const std::string& text);
 
 }  // namespace attnjit::cli

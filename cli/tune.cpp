@@ -1,66 +1,135 @@
-#include "tuner/tune.h"
-
+#include <algorithm>
 #include <cstdio>
 
 #include <unistd.h>
 
 #include "cli/commands.h"
+#include "runtime/device_state.h"
 #include "support/errors.h"
+#include "support/files.h"
+#include "support/text.h"
+#include "tuner/campaign.h"
+#include "tuner/report.h"
+#include "tuner/suite.h"
 
 namespace attnjit::cli {
 namespace {
 
-/// On a terminal, one line that is rewritten; in a pipe, a line for each trial. Failures always stay.
-class Progress {
- public:
-  Progress() = default;
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress() { std::fputs(erase(), stderr); }
+/// A suite has more jobs than a short budget can search, and a few searches are worth more than many glances.
+constexpr double least_seconds_in_suite = 5;
 
-  void show(const Trial& trial, std::size_t done, std::size_t total) const {
-    const bool failed = !trial.failure.empty();
-    fmt::print(stderr, "{}[{}/{}] {} {}: {}{}", erase(), done, total, trial.candidate.family->name(),
-               trial.candidate.config.text(), failed ? "failed: " + trial.failure : fmt::format("{:.4g} ms", trial.ms),
-               failed || !terminal_ ? "\n" : "");
+/// On a terminal, trials rewrite one line; in a pipe, each has its own. Failures always stay.
+const char* erase_line() { return isatty(STDERR_FILENO) != 0 ? "\r\x1b[K" : ""; }
+
+void show_trial(const Trial& trial, std::size_t tried, std::size_t total) {
+  const Measurement& result = trial.result;
+  fmt::print(stderr, "{}[{}/{}] {} {}: {}{}", erase_line(), tried, total, trial.family, trial.config,
+             result.ok() ? fmt::format("{:.4g} ms", result.ms) : fmt::format("{}: {}", result.status, result.detail),
+             result.ok() && *erase_line() != '\0' ? "" : "\n");
+}
+
+void show_result(const JobResult& result) {
+  std::fputs(erase_line(), stderr);
+  if (!result.outcome) {
+    fmt::print(stderr, "{}: {}\n", result.label, result.failure);
+    return;
   }
+  const Outcome& outcome = *result.outcome;
+  const Winner& winner = outcome.winner;
+  fmt::print("{}: {} {}, {:.4g} ms ({:.2f}x the default) on {}; {} of {} tried, {} new\n", result.label, winner.family,
+             winner.config, winner.ms, winner.default_ms / winner.ms, result.device, outcome.trials.size(),
+             outcome.candidates, outcome.new_trials);
+  std::fflush(stdout);
+}
 
- private:
-  const char* erase() const { return terminal_ ? "\r\x1b[K" : ""; }
-  bool terminal_ = isatty(STDERR_FILENO) != 0;
-};
+/// Every device of the best kind: the GPUs if there are any, whose timings a busy CPU would disturb.
+std::vector<std::string> best_devices() {
+  const auto kind = [](const std::string& id) { return id.substr(0, id.find(':')); };
+  std::vector<std::string> ids;
+  for (const DeviceInfo& device : Device::list()) {
+    if (ids.empty() || kind(device.id) == kind(ids.front())) ids.push_back(device.id);
+  }
+  if (ids.empty()) fail("this build of attnjit has a back end for no device of this machine");
+  return ids;
+}
 
-Winner tune_one(const Device& device, const Workload& workload, TuneOptions options) {
-  const Progress progress;
-  options.on_trial = [&](const Trial& trial, std::size_t done, std::size_t total) {
-    progress.show(trial, done, total);
-  };
-  return attnjit::tune(device, workload, options);
+std::vector<std::string> chosen_devices(const Options& options, const Rank& rank) {
+  if (options.device == "all") return best_devices();
+  if (std::vector<std::string> named = split(options.device, ','); !named.empty()) return named;
+  const std::vector<std::string> ids = best_devices();
+  return {ids[rank.local_index % ids.size()]};
+}
+
+std::vector<Job> list_jobs(const Options& options, const Target& target) {
+  const Params params = options.param_values();
+  std::vector<Job> jobs;
+  const auto add = [&](const std::vector<Job>& more) { jobs.insert(jobs.end(), more.begin(), more.end()); };
+  if (!options.workload.empty()) {
+    for (const PlanRecord& record : read_plan_log(options.workload, target.row_alignment))
+      add(Job::of_record(record, params));
+  } else if (!options.suite.empty()) {
+    for (const std::string& spec : options.specs.empty() ? llm_suite_specs() : options.specs)
+      add(llm_suite_jobs(spec, options.overrides(), params, target));
+  } else {
+    for (std::size_t index = 0; index < options.specs.size(); ++index) {
+      const Spec spec = options.load_spec(index);
+      for (std::size_t shape = 0; shape < std::max<std::size_t>(options.shapes.size(), 1); ++shape) {
+        jobs.push_back(options.input.empty() ? Job::of_shape(spec, options.shape(shape), params, target.row_alignment)
+                                             : Job::of_file(spec, options.input, params, target.row_alignment));
+      }
+    }
+  }
+  if (options.suite.empty()) return jobs;
+  std::erase_if(jobs, [&](const Job& job) {
+    if (find_candidate(job.request(target), options.family, options.config).family != nullptr) return false;
+    warn(fmt::format("the suite leaves out {}, to which no kernel applies", job.label()));
+    return true;
+  });
+  return jobs;
+}
+
+void check_report_path(const std::filesystem::path& path, const std::filesystem::path& database) {
+  const std::filesystem::path folder = absolute(path).parent_path();
+  if (!is_directory(folder)) reject("cannot write '{}': there is no folder '{}'", path.string(), folder.string());
+  if (is_directory(path)) reject("cannot write '{}': it is a folder", path.string());
+  if (weakly_canonical(absolute(path)) == weakly_canonical(absolute(database)))
+    reject("cannot write '{}': it is the database", path.string());
+}
+
+std::string own_executable() {
+  // This name outlasts a rebuild or an upgrade during a long run.
+  return std::filesystem::exists("/proc/self/exe") ? "/proc/self/exe" : (module_folder() / "attnjit").string();
 }
 
 }  // namespace
 
 void tune(const Options& options) {
-  // Every mistake in the arguments shows before any time is spent.
-  std::vector<Spec> specs;
-  const std::size_t shapes = std::max<std::size_t>(options.shapes.size(), 1);
-  for (std::size_t index = 0; index < options.specs.size(); ++index) {
-    specs.push_back(options.load_spec(index));
-    for (std::size_t shape = 0; shape < shapes && options.input.empty(); ++shape)
-      make_problem(specs.back(), options.shape(shape));
-  }
-  const TuneOptions each{parse_duration(options.budget) / static_cast<double>(specs.size() * shapes),
-                         options.restriction()};
-  const Device device = options.open_device();
-  for (const Spec& spec : specs) {
-    for (std::size_t shape = 0; shape < shapes; ++shape) {
-      const Winner winner = tune_one(device, options.load_workload(spec, shape), each);
-      fmt::print("{} {}: {} {}, {:.4g} ms ({:.2f}x the default)\n", spec.name(),
-                 options.input.empty() ? options.shape(shape).text() : options.input, winner.family, winner.config,
-                 winner.ms, winner.default_ms / winner.ms);
-      std::fflush(stdout);
-    }
-  }
+  if (options.specs.empty() && options.suite.empty() && options.workload.empty())
+    reject("give a spec to tune, or --suite or --workload");
+  const Rank rank = Rank::current();
+  DeviceOptions device_options = options.device_options();
+  device_options.database = rank.own_file(database_path(device_options)).string();
+  const bool reporting = !options.report.empty();
+  if (reporting) check_report_path(rank.own_file(options.report), device_options.database);
+
+  const CampaignResult result = run_campaign({
+      .devices = chosen_devices(options, rank),
+      .list_jobs = [&](const Target& target) { return list_jobs(options, target); },
+      .setup = {{own_executable(), "worker"}, "", device_options},
+      .options = {parse_duration(options.budget), parse_duration(options.timeout), options.trials,
+                  options.restriction(), reporting, show_trial},
+      .rank = rank,
+      .least_seconds = options.suite.empty() ? 0 : least_seconds_in_suite,
+      .on_result = show_result,
+  });
+  if (reporting)
+    write_file(rank.own_file(options.report), {html_report(result.jobs, {options.peak_tflops, options.peak_gbps})});
+  if (result.unreached > 0)
+    fmt::print(stderr, "the budget did not reach {} jobs; run the same command again to go on\n", result.unreached);
+  const auto failed = std::ranges::count_if(result.jobs, [](const JobResult& job) { return !job.outcome; });
+  if (failed > 0) fail("{} of {} jobs failed", failed, result.jobs.size());
 }
+
+void serve_as_worker(const Options& /*options*/) { serve_tuner(); }
 
 }  // namespace attnjit::cli

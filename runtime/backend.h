@@ -41,6 +41,8 @@ class Backend {
   virtual void download(void* host, const void* buffer, std::size_t bytes) const = 0;
   /// Runs `work`, which launches on the default stream, to completion. Returns the milliseconds it took on the device.
   virtual double time(const std::function<void()>& work) const = 0;
+  /// Pushes tensors out of the device's caches, as the rest of a model would between two launches.
+  virtual void evict_caches() const {}
 };
 
 }  // namespace attnjit

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "runtime/device_state.h"
+#include "runtime/switches.h"
 #include "support/errors.h"
 #include "support/text.h"
 
@@ -55,7 +56,9 @@ Device::State::State(std::string device_id, const std::shared_ptr<const Backend>
     : id(std::move(device_id)),
       backend(device_backend),
       database(database_path(options)),
-      kernels(backend, cache_folder(options) / "kernels") {
+      deterministic(options.deterministic || switch_value("ATTNJIT_DETERMINISTIC", false)),
+      kernels(backend, cache_folder(options) / "kernels", database,
+              options.strict || switch_value("ATTNJIT_STRICT", false)) {
   const std::array<std::byte, workspace_alignment> nothing{};
   zeros = backend->allocate(nothing.size());
   backend->upload(zeros.get(), nothing.data(), nothing.size());

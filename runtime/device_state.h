@@ -13,6 +13,7 @@ struct Device::State {
   std::string id;
   std::shared_ptr<const Backend> backend;
   std::filesystem::path database;
+  bool deterministic;
   KernelCache kernels;
   Buffer zeros;  ///< Stands in for a tensor with no elements.
 };

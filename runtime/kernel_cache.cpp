@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "runtime/database/search_path.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/text.h"
@@ -14,43 +15,66 @@ std::string seal_of(const std::string& key, std::string_view binary) { return di
 
 }  // namespace
 
+std::string source_digest(const Step& step) {
+  return digest(fmt::format("{} {}\n{}", step.threads, step.shared_bytes, step.source));
+}
+
 std::vector<KernelCache::Kernel> KernelCache::get(const std::vector<const Step*>& steps) {
-  const std::string compiler = backend_->compiler();
-  std::vector<std::string> keys;
   std::vector<Kernel> kernels;
   std::map<std::string, std::shared_future<Kernel>> compiling;
   for (const Step* step : steps) {
-    const std::string key = keys.emplace_back(
-        digest(fmt::format("{}\n{} {}\n{}", compiler, step->threads, step->shared_bytes, step->source)));
-    if (kernels.emplace_back(find(key, *step)) || compiling.contains(key)) continue;
-    compiling.emplace(
-        key, std::async(std::launch::async | std::launch::deferred, [this, key, step] { return compile(key, *step); }));
+    Kernel& kernel = kernels.emplace_back(find_loaded(*step));
+    if (!kernel) kernel = find_packed(*step);
+    if (!kernel) kernel = find_cached(*step);
+    if (kernel || compiling.contains(source_digest(*step))) continue;
+    if (strict_) {
+      fail(
+          "strict mode forbids compiling the kernel '{}' for {}, which no database holds; add it with `attnjit db "
+          "pack`",
+          step->name, backend_->target().architecture);
+    }
+    compiling.emplace(source_digest(*step),
+                      std::async(std::launch::async | std::launch::deferred, [this, step] { return compile(*step); }));
   }
   for (std::size_t i = 0; i < steps.size(); ++i) {
-    if (!kernels[i]) kernels[i] = compiling.at(keys[i]).get();
+    if (!kernels[i]) kernels[i] = compiling.at(source_digest(*steps[i])).get();
   }
   return kernels;
 }
 
-KernelCache::Kernel KernelCache::find(const std::string& key, const Step& step) {
-  {
-    const std::scoped_lock lock(mutex_);
-    std::erase_if(loaded_, [](const auto& entry) { return entry.second.expired(); });
-    const auto found = loaded_.find(key);
-    if (Kernel kernel = found == loaded_.end() ? nullptr : found->second.lock()) return kernel;
-  }
-  std::error_code ignored;
-  if (!exists(folder_ / key, ignored)) return nullptr;
+std::string KernelCache::file_key(const Step& step) const { return digest(backend_->compiler() + source_digest(step)); }
+
+KernelCache::Kernel KernelCache::find_loaded(const Step& step) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(loaded_, [](const auto& entry) { return entry.second.expired(); });
+  const auto found = loaded_.find(source_digest(step));
+  return found == loaded_.end() ? nullptr : found->second.lock();
+}
+
+KernelCache::Kernel KernelCache::find_packed(const Step& step) {
+  Kernel kernel;
+  consult_databases(database_, [&](const Database& database) {
+    if (const auto binary = database.binary(backend_->target().architecture, source_digest(step)))
+      kernel = load(step, *binary);
+    return kernel != nullptr;
+  });
+  return kernel;
+}
+
+KernelCache::Kernel KernelCache::find_cached(const Step& step) {
   try {
+    const std::string key = file_key(step);
+    if (std::error_code ignored; !exists(folder_ / key, ignored)) return nullptr;
     const std::string file = read_file(folder_ / key);
     const std::string_view binary = std::string_view(file).substr(std::min(key.size(), file.size()));
-    return file.starts_with(seal_of(key, binary)) ? load(key, step, binary) : nullptr;
+    return file.starts_with(seal_of(key, binary)) ? load(step, binary) : nullptr;
   } catch (const Error&) {
     return nullptr;
   }
 }
 
-KernelCache::Kernel KernelCache::compile(const std::string& key, const Step& step) {
+KernelCache::Kernel KernelCache::compile(const Step& step) {
+  const std::string key = file_key(step);
   const std::string binary = backend_->compile(step);
   try {
     std::filesystem::create_directories(folder_);
@@ -61,13 +85,13 @@ KernelCache::Kernel KernelCache::compile(const std::string& key, const Step& ste
                     "that can be written",
                     folder_.string()));
   }
-  return load(key, step, binary);
+  return load(step, binary);
 }
 
-KernelCache::Kernel KernelCache::load(const std::string& key, const Step& step, std::string_view binary) {
+KernelCache::Kernel KernelCache::load(const Step& step, std::string_view binary) {
   Kernel kernel = backend_->load(step, binary);
   const std::scoped_lock lock(mutex_);
-  loaded_[key] = kernel;
+  loaded_[source_digest(step)] = kernel;
   return kernel;
 }
 

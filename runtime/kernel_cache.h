@@ -9,25 +9,36 @@
 
 namespace attnjit {
 
-/// Finds a step's kernel in memory or on disk, or else compiles it. The key is the source, the compiler and the target.
-/// A damaged entry is a miss, and a folder that cannot be written is a warning. Thread-safe.
+/// What a packed binary is stored under. It leaves the compiler out, since a deployment may have none to ask.
+std::string source_digest(const Step& step);
+
+/// Finds a step's kernel in memory, packed in a database or in the cache folder, or else compiles it. A damaged entry
+/// is a miss, and a folder that cannot be written is a warning. Thread-safe.
 class KernelCache {
  public:
   using Kernel = std::shared_ptr<const LoadedKernel>;
 
-  KernelCache(std::shared_ptr<const Backend> backend, std::filesystem::path folder)
-      : backend_(std::move(backend)), folder_(std::move(folder)) {}
+  /// If `strict`, a miss is an error.
+  KernelCache(std::shared_ptr<const Backend> backend, std::filesystem::path folder, std::filesystem::path database,
+              bool strict)
+      : backend_(std::move(backend)), folder_(std::move(folder)), database_(std::move(database)), strict_(strict) {}
 
   /// Compiles the misses in parallel.
   std::vector<Kernel> get(const std::vector<const Step*>& steps);
 
  private:
-  Kernel find(const std::string& key, const Step& step);
-  Kernel compile(const std::string& key, const Step& step);
-  Kernel load(const std::string& key, const Step& step, std::string_view binary);
+  Kernel find_loaded(const Step& step);
+  Kernel find_packed(const Step& step);
+  Kernel find_cached(const Step& step);
+  Kernel compile(const Step& step);
+  Kernel load(const Step& step, std::string_view binary);
+  /// Covers the source, the compiler and the target. Loads the compiler.
+  std::string file_key(const Step& step) const;
 
   std::shared_ptr<const Backend> backend_;
   std::filesystem::path folder_;
+  std::filesystem::path database_;
+  bool strict_;
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<const LoadedKernel>> loaded_;
 };

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "runtime/plan_record.h"
 #include "runtime/plan_state.h"
 #include "runtime/selection.h"
 #include "support/arithmetic.h"
@@ -15,6 +16,14 @@ Sizes or_else(const Sizes& given, const Sizes& shown) {
   };
   return {pick("batch", given.batch, shown.batch), pick("query_tokens", given.query_tokens, shown.query_tokens),
           pick("kv_len", given.kv_len, shown.kv_len)};
+}
+
+std::vector<Phase> phases_of(const Plan::State& plan, const Sizes& typical, const Restriction& restriction) {
+  // Which of two kernels takes a sequence depends on the batch and its padding, so one kernel must take them all.
+  if (plan.device->deterministic) return {Phase::prefill};
+  if (!restriction.empty()) return {phase_of(plan.problem, typical)};
+  if (plan.largest.query_tokens <= most_decode_tokens(plan.problem)) return {Phase::decode};
+  return {Phase::decode, Phase::prefill};
 }
 
 /// Sizes that stand for `phase` in the database, when `typical` may describe the other phase.
@@ -82,17 +91,18 @@ Plan Device::plan(const Spec& spec, const Tensors& tensors, const PlanOptions& o
   const Sizes typical = or_else(options.typical, shown);
 
   const Restriction restriction{options.family, Config::parse(options.config)};
-  std::vector phases = {restriction.empty() ? Phase::decode : phase_of(problem, typical)};
-  if (restriction.empty() && plan->largest.query_tokens > most_decode_tokens(problem)) phases.push_back(Phase::prefill);
-  for (const Phase phase : phases) {
-    const Request request{problem, target, phase};
-    const auto [candidate, source] =
-        select_kernel(request, sizes_for(phase, problem, typical, plan->largest), restriction, state_->database);
+  std::vector<Sizes> looked_up;
+  for (const Phase phase : phases_of(*plan, typical, restriction)) {
+    const Request request{problem, target, phase, state_->deterministic};
+    const Sizes sizes = sizes_for(phase, problem, typical, plan->largest);
+    if (phase_of(problem, sizes) == phase) looked_up.push_back(sizes);
+    const auto [candidate, source] = select_kernel(request, sizes, restriction, state_->database);
     plan->stages.push_back(
         {{std::string(name_of(phase)), std::string(candidate.family->name()), candidate.config.text(), source},
          candidate.family->build(request, candidate.config)});
   }
   plan->workspace_bytes = largest_workspace(*plan, tensors, options.largest);
+  log_plan({problem, looked_up, restriction, state_->deterministic});
   load_kernels(*plan);
   return Plan(plan);
 }

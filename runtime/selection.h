@@ -12,7 +12,8 @@ struct Selection {
   std::string source;  ///< As in `KernelChoice`.
 };
 
-/// What the user forced; else the database's winner for these sizes, or its nearest; else the cost model's choice.
+/// What the user forced; else the first winner for these sizes on the search path that starts at `database`; else the
+/// nearest on it; else the cost model's choice, which is also what a batch-invariant request gets.
 /// A database that cannot be read gives a warning, and a record that is no longer legal is a miss.
 Selection select_kernel(const Request& request, const Sizes& sizes, const Restriction& restriction,
                         const std::filesystem::path& database);

@@ -48,7 +48,7 @@ const HostTensors& Runner::run(const Plan& plan) {
     }
     if (separate) device_.upload(tensors_.find(name)->data, tensor.bytes().data(), tensor.bytes().size());
   }
-  time(plan);
+  last_run_ms_ = time(plan);
   for (const auto& [name, tensor] : outputs_) {
     if (separate) device_.download(tensor.bytes().data(), tensors_.find(name)->data, tensor.bytes().size());
   }

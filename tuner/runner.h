@@ -18,6 +18,9 @@ class Runner {
   /// Milliseconds a launch, over `launches` in a row.
   double time(const Plan& plan, int launches = 1);
 
+  /// How long the launch of the last `run` took.
+  double last_run_ms() const { return last_run_ms_; }
+
   const Device& device() const { return device_; }
   const Tensors& tensors() const { return tensors_; }
 
@@ -34,6 +37,7 @@ class Runner {
   Buffer workspace_;
   std::size_t workspace_bytes_ = 0;
   LaunchOptions options_;
+  double last_run_ms_ = 0;
 };
 
 /// After a warm-up, the median milliseconds of at least five samples, taken over about `seconds`.

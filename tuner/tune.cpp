@@ -1,99 +1,304 @@
 #include "tuner/tune.h"
 
 #include <algorithm>
+#include <cmath>
 #include <ctime>
+#include <map>
+#include <set>
+#include <thread>
 
+#include "runtime/database/search_path.h"
 #include "runtime/device_state.h"
+#include "support/arithmetic.h"
 #include "support/errors.h"
 #include "support/stopwatch.h"
-#include "tuner/runner.h"
-#include "tuner/verifier.h"
+#include "support/text.h"
+#include "tuner/search.h"
+#include "tuner/significance.h"
 
 namespace attnjit {
 namespace {
 
+constexpr int samples_in_trial = 5;
+constexpr double clear_loser = 1.25;  ///< Times the best.
+constexpr std::size_t most_seeds = 3;
 constexpr std::size_t most_finalists = 4;
-constexpr double search_share = 0.7;  ///< Of the budget; the final takes the rest.
-constexpr double least_gain = 1.02;   ///< Below this, a lead over the default is noise.
+constexpr std::size_t most_rounds = 41;
+constexpr double final_share = 0.25;  ///< Of the budget.
 
-Plan plan_for(const Runner& runner, const Candidate& candidate) {
-  return runner.plan({.family = std::string(candidate.family->name()), .config = candidate.config.text()});
+CandidateName name_of(const Candidate& candidate) {
+  return {std::string(candidate.family->name()), candidate.config.text()};
 }
 
-Trial run_trial(Runner& runner, const Verifier& verifier, const Candidate& candidate) {
-  try {
-    const Plan plan = plan_for(runner, candidate);
-    if (Verdict verdict = verifier.check(runner.run(plan)); !verdict.failure.empty())
-      return {candidate, 0, std::move(verdict.failure)};
-    constexpr double slow_ms = 20;  // One sample of this length is already steady.
-    const double first = runner.time(plan);
-    return {candidate, first > slow_ms ? first : median_time(runner, plan, slow_ms / 1e3)};
-  } catch (const Error& error) {
-    return {candidate, 0, error.what()};
+std::size_t compile_batch() { return std::clamp(std::thread::hardware_concurrency(), 2U, 8U); }
+
+/// The tuning of one job. Candidates go by their index, and the default is the first.
+class Tuning {
+ public:
+  Tuning(const Job& job, const Target& target, const WorkerSetup& setup, const TuneOptions& options)
+      : job_(&job),
+        options_(&options),
+        request_(job.request(target)),
+        key_(TuningKey::of(request_, job.sizes())),
+        database_(database_path(setup.options), Database::Access::write),
+        worker_(setup, job) {
+    // The default and what plans take today run whatever the restriction: nothing slower may replace them.
+    seeds_.push_back(enter(list_candidates(request_).front()));
+    for (const Candidate& candidate : list_candidates(request_, options.restriction)) enter(candidate);
+    add_seeds(nearest_winners(database_path(setup.options), key_), options.restriction.empty() ? most_seeds : 1);
   }
-}
 
-/// Times the finalists in turns, so that a drifting machine treats all alike.
-void run_final(Runner& runner, std::vector<Trial>& finalists, double seconds) {
-  constexpr int least_rounds = 3;
-  constexpr int most_rounds = 25;
-  constexpr double sample_ms = 5;
-  std::vector<Plan> plans;
-  for (const Trial& trial : finalists) plans.push_back(plan_for(runner, trial.candidate));
-  std::vector<std::vector<double>> samples(finalists.size());
-  const Stopwatch watch;
-  for (int round = 0; round < least_rounds || (round < most_rounds && watch.seconds() < seconds); ++round) {
-    for (std::size_t i = 0; i < finalists.size(); ++i)
-      samples[i].push_back(runner.time(plans[i], 1 + static_cast<int>(sample_ms / finalists[i].ms)));
+  Outcome run() {
+    Search search = resume();
+    explore(search);
+    Outcome outcome{decide(), {}, new_trials_, candidates_.size()};
+    database_.store_plan(job_->plan.text());
+    for (const auto& [index, trial] : trials_) outcome.trials.push_back(trial);
+    if (options_->count_work) outcome.work = worker_.work();
+    return outcome;
   }
-  for (std::size_t i = 0; i < finalists.size(); ++i) finalists[i].ms = median(samples[i]);
-}
+
+ private:
+  using Indices = std::vector<std::size_t>;
+  using Samples = std::vector<std::vector<double>>;
+
+  std::size_t enter(const Candidate& candidate) {
+    const auto [entry, added] = index_of_.try_emplace(name_of(candidate), candidates_.size());
+    if (added) candidates_.push_back(candidate);
+    return entry->second;
+  }
+
+  void add_seeds(const std::vector<Winner>& nearest, std::size_t count) {
+    std::set<std::size_t> added;
+    for (std::size_t i = 0; i < nearest.size() && added.size() < count; ++i) {
+      const Candidate candidate = find_candidate(request_, nearest[i].family, nearest[i].config);
+      if (candidate.family == nullptr) continue;
+      const std::size_t index = enter(candidate);
+      if (!incumbent_) incumbent_ = index;
+      if (added.insert(index).second && index != 0) seeds_.push_back(index);
+    }
+  }
+
+  double cost_of(std::size_t index) const {
+    return candidates_[index].family->cost(request_, candidates_[index].config);
+  }
+
+  /// Empty if the candidate cannot be generated, which its trial will report.
+  const std::string& program_of(std::size_t index) {
+    const auto [entry, added] = programs_.try_emplace(index);
+    if (!added) return entry->second;
+    try {
+      const Program program = candidates_[index].family->build(request_, candidates_[index].config);
+      std::string text = describe(program, request_.problem);
+      for (const Step& step : program.steps) text += step.source;
+      return entry->second = digest(text);
+    } catch (const Error&) {
+      return entry->second;
+    }
+  }
+
+  static std::optional<double> time_of(const Trial& trial) {
+    return trial.result.ok() ? std::optional(trial.result.ms) : std::nullopt;
+  }
+
+  /// A search that knows the trials of the nearest other shape, and this job's own from earlier runs.
+  Search resume() {
+    std::vector<Search::Point> points;
+    for (std::size_t i = 0; i < candidates_.size(); ++i)
+      points.push_back({name_of(candidates_[i]).first, candidates_[i].config, cost_of(i)});
+    Search search(points);
+
+    const std::string inputs = job_->inputs();
+    std::vector<Trial> others;
+    for (Trial& trial : database_.related_trials(key_)) {
+      const auto found = index_of_.find({trial.family, trial.config});
+      if (found == index_of_.end()) continue;
+      if (distance(trial.key, key_) > 0 || trial.inputs != inputs) {
+        others.push_back(std::move(trial));
+      } else if (trial.program == program_of(found->second)) {
+        trials_.emplace(found->second, std::move(trial));
+      }
+    }
+    const auto nearest = std::ranges::min_element(others, {}, [&](const Trial& t) { return distance(t.key, key_); });
+    for (const Trial& trial : others) {
+      if (distance(trial.key, nearest->key) == 0 && trial.inputs == nearest->inputs)
+        search.record(index_of_.at({trial.family, trial.config}), time_of(trial));
+    }
+    search.carry_over();
+    for (const auto& [index, trial] : trials_) search.record(index, time_of(trial));
+    return search;
+  }
+
+  /// The candidates that were right, fastest first.
+  Indices ranking() const {
+    Indices passed;
+    for (const auto& [index, trial] : trials_) {
+      if (trial.result.ok()) passed.push_back(index);
+    }
+    std::ranges::stable_sort(passed, {}, [&](std::size_t index) { return trials_.at(index).result.ms; });
+    return passed;
+  }
+
+  double best_ms() const {
+    const Indices passed = ranking();
+    return passed.empty() ? infinity : trials_.at(passed.front()).result.ms;
+  }
+
+  double time_limit() const {
+    constexpr double launches_allowed = 30;
+    constexpr double unknown_launch = 10;  // Times the timeout.
+    return std::isinf(best_ms()) ? options_->timeout_seconds * unknown_launch
+                                 : options_->timeout_seconds + launches_allowed * best_ms() / 1e3;
+  }
+
+  bool may_go_on() const {
+    if (new_trials_ >= options_->most_trials) return false;
+    if (std::isinf(best_ms())) return trials_.size() < compile_batch() || watch_.seconds() < options_->budget_seconds;
+    const double shortest_final = (least_rounds + 1) * most_finalists * best_ms() / 1e3;
+    return watch_.seconds() + std::max(final_share * options_->budget_seconds, shortest_final) <
+           options_->budget_seconds;
+  }
+
+  void prepare(const Indices& indices) {
+    std::vector<CandidateName> names;
+    for (const std::size_t index : indices) names.push_back(name_of(candidates_[index]));
+    if (!names.empty()) worker_.prepare(names, time_limit());
+  }
+
+  void store(std::size_t index, const Measurement& result) {
+    const auto [family, config] = name_of(candidates_[index]);
+    const Trial& trial = trials_[index] = {key_,   job_->inputs(),    family, config, program_of(index), cost_of(index),
+                                           result, std::time(nullptr)};
+    database_.store(trial);
+    if (options_->on_trial) options_->on_trial(trial, trials_.size(), candidates_.size());
+  }
+
+  /// Configs that differ only in a knob with no effect on this problem make the same program.
+  const Trial* twin_of(std::size_t index) {
+    const std::string& program = program_of(index);
+    const auto found =
+        std::ranges::find_if(trials_, [&](const auto& entry) { return entry.second.program == program; });
+    return found == trials_.end() || program.empty() ? nullptr : &found->second;
+  }
+
+  void run_trial(std::size_t index, Search& search) {
+    const Trial* twin = twin_of(index);
+    store(index, twin != nullptr ? twin->result
+                                 : worker_.measure(name_of(candidates_[index]), samples_in_trial,
+                                                   clear_loser * best_ms(), time_limit()));
+    search.record(index, time_of(trials_.at(index)));
+    ++new_trials_;
+  }
+
+  void explore(Search& search) {
+    // However small the budget, a winner must be held against the default and the one that it replaces.
+    const auto is_needed = [&](std::size_t index) { return index == 0 || index == incumbent_; };
+    Indices batch = seeds_;
+    do {
+      std::erase_if(batch, [&](std::size_t index) { return trials_.contains(index); });
+      prepare(batch);
+      for (const std::size_t index : batch) {
+        if (!trials_.contains(index) && (is_needed(index) || may_go_on())) run_trial(index, search);
+      }
+      batch = may_go_on() ? search.propose(compile_batch()) : Indices();
+    } while (!batch.empty());
+  }
+
+  /// The baseline comes first: the default or, if that failed, the cost model's next choice.
+  Indices pick_finalists() const {
+    const Indices passed = ranking();
+    if (passed.empty()) fail("no config gave the right answer; the default's failure: {}", trials_.at(0).result.detail);
+    Indices finalists = {std::ranges::min(passed, {}, [&](std::size_t i) { return std::pair(cost_of(i), i); })};
+    std::set<std::string> programs = {trials_.at(finalists.front()).program};
+    const auto admit = [&](std::size_t index) {
+      if (programs.insert(trials_.at(index).program).second) finalists.push_back(index);
+    };
+    if (incumbent_ && trials_.at(*incumbent_).result.ok()) admit(*incumbent_);
+    for (const std::size_t index : passed) {
+      if (finalists.size() < most_finalists && trials_.at(index).result.ms < clear_loser * best_ms()) admit(index);
+    }
+    return finalists;
+  }
+
+  /// Times the finalists in turns, so that a drifting machine treats all alike. Nothing if one of them failed.
+  std::optional<Samples> run_final(const Indices& finalists) {
+    if (finalists.size() == 1) return Samples{{trials_.at(finalists.front()).result.ms}};
+    prepare(finalists);
+    Samples samples(finalists.size());
+    const Stopwatch watch;
+    const auto has_time_for_more_than = [&](std::size_t rounds) {
+      return watch_.seconds() + watch.seconds() / static_cast<double>(rounds) < options_->budget_seconds;
+    };
+    for (std::size_t round = 0; round < least_rounds || (round < most_rounds && has_time_for_more_than(round));
+         ++round) {
+      for (std::size_t turn = 0; turn < finalists.size(); ++turn) {
+        const std::size_t place = (round + turn) % finalists.size();
+        const Measurement result = worker_.measure(name_of(candidates_[finalists[place]]), 1, infinity, time_limit());
+        if (!result.ok()) {
+          store(finalists[place], result);
+          return std::nullopt;
+        }
+        samples[place].push_back(result.ms);
+      }
+    }
+    return samples;
+  }
+
+  /// The stored winner, if it was chosen after every trial that there is.
+  std::optional<Winner> settled_winner() const {
+    if (new_trials_ > 0 || !incumbent_ || !trials_.at(*incumbent_).result.ok()) return std::nullopt;
+    std::optional<Winner> stored = database_.winner(key_);
+    const auto is_later = [&](const auto& entry) { return entry.second.tuned_at > stored->tuned_at; };
+    const bool legal = stored && find_candidate(request_, stored->family, stored->config).family != nullptr;
+    return legal && std::ranges::none_of(trials_, is_later) ? stored : std::nullopt;
+  }
+
+  Winner decide() {
+    if (const auto settled = settled_winner()) return *settled;
+    Indices finalists;
+    std::optional<Samples> samples;
+    while (!samples) {
+      if (incumbent_ && !trials_.at(*incumbent_).result.ok()) database_.remove_winner(key_);
+      finalists = pick_finalists();
+      samples = run_final(finalists);
+    }
+    const std::vector<double>& baseline = samples->front();
+    std::size_t best = 0;
+    double gain = 1;
+    for (std::size_t place = 1; place < finalists.size(); ++place) {
+      const std::vector<double>& challenger = (*samples)[place];
+      if (!beats(challenger, baseline) || speed_up(challenger, baseline) <= gain) continue;
+      best = place;
+      gain = speed_up(challenger, baseline);
+    }
+    const auto [family, config] = name_of(candidates_[finalists[best]]);
+    const double default_ms = median(baseline);
+    const Winner winner{
+        key_, family, config, default_ms / gain, default_ms, job_->problem().definition->name(), std::time(nullptr)};
+    database_.store(winner);
+    return winner;
+  }
+
+  Stopwatch watch_;
+  const Job* job_;
+  const TuneOptions* options_;
+  Request request_;
+  TuningKey key_;
+  Database database_;
+  Worker worker_;
+  std::vector<Candidate> candidates_;
+  std::map<CandidateName, std::size_t> index_of_;
+  std::map<std::size_t, std::string> programs_;
+  std::map<std::size_t, Trial> trials_;
+  Indices seeds_;                         ///< What is tried before the search is asked.
+  std::optional<std::size_t> incumbent_;  ///< What a look-up gives today.
+  std::size_t new_trials_ = 0;
+};
 
 }  // namespace
 
-Winner tune(const Device& device, const Workload& workload, const TuneOptions& options) {
-  const Stopwatch watch;
-  const Backend& backend = *device.state()->backend;
-  if (backend.is_emulated()) reject("an emulator's timings mean nothing, so it cannot be tuned");
-  Runner runner(device, workload);
-  const HostBinding host(workload);
-  const Problem problem(workload.spec.definition(), runner.tensors(), backend.target().row_alignment);
-  const Sizes sizes = host.binding().sizes();
-  const Request request{problem, backend.target(), phase_of(problem, sizes)};
-
-  // The default goes first, whatever the restriction: nothing slower than it may be stored.
-  std::vector<Candidate> candidates = list_candidates(request, options.restriction);
-  const Candidate fallback = list_candidates(request).front();
-  std::erase(candidates, fallback);
-  candidates.insert(candidates.begin(), fallback);
-  const Database database(device.state()->database, Database::Access::write);
-  const Verifier verifier(host, Verifier::default_effort / 4);
-
-  std::vector<Trial> passed;
-  std::string first_failure;
-  for (std::size_t i = 0;
-       i < candidates.size() && (passed.empty() || watch.seconds() < search_share * options.budget_seconds); ++i) {
-    const Trial trial = run_trial(runner, verifier, candidates[i]);
-    if (options.on_trial) options.on_trial(trial, i + 1, candidates.size());
-    if (trial.failure.empty()) passed.push_back(trial);
-    if (first_failure.empty()) first_failure = trial.failure;
-  }
-  if (passed.empty()) fail("no config gave the right answer; the first failure: {}", first_failure);
-
-  std::ranges::stable_sort(passed.begin() + 1, passed.end(), {}, &Trial::ms);
-  passed.resize(std::min(passed.size(), most_finalists));
-  run_final(runner, passed, options.budget_seconds - watch.seconds());
-  const Trial& fastest = *std::ranges::min_element(passed, {}, &Trial::ms);
-  const Trial& best = passed.front().ms > least_gain * fastest.ms ? fastest : passed.front();
-  const Winner winner{TuningKey::of(request, sizes),
-                      std::string(best.candidate.family->name()),
-                      best.candidate.config.text(),
-                      best.ms,
-                      passed.front().ms,
-                      workload.spec.name(),
-                      std::time(nullptr)};
-  database.store(winner);
-  return winner;
+Outcome tune(const Job& job, const Target& target, const WorkerSetup& setup, const TuneOptions& options) {
+  return Tuning(job, target, setup, options).run();
 }
 
 }  // namespace attnjit

@@ -1,30 +1,34 @@
 #pragma once
 
+#include <cstddef>
 #include <functional>
-#include <string>
+#include <vector>
 
-#include "attnjit/device.h"
-#include "generator/candidates.h"
-#include "runtime/database/database.h"
-#include "tuner/data/workload.h"
+#include "runtime/database/records.h"
+#include "tuner/worker/worker.h"
 
 namespace attnjit {
 
-struct Trial {
-  Candidate candidate;
-  double ms = 0;
-  std::string failure{};  ///< Empty if it ran and was right.
-};
-
 struct TuneOptions {
   double budget_seconds = 60;
+  double timeout_seconds = 30;         ///< For one candidate, beyond what its launches should take.
+  std::size_t most_trials = SIZE_MAX;  ///< New ones.
   Restriction restriction{};
-  /// Called after each trial, with how many have run and how many candidates there are.
-  std::function<void(const Trial&, std::size_t done, std::size_t total)> on_trial{};
+  bool count_work = false;
+  /// Called after each new trial, with how many candidates have been tried and how many there are.
+  std::function<void(const Trial&, std::size_t tried, std::size_t total)> on_trial{};
 };
 
-/// Tries the legal configs, cheapest first by the cost model, until the budget is spent. Each is verified before it is
-/// timed. The best are timed again in turns with the default, and the winner is stored in the device's database.
-Winner tune(const Device& device, const Workload& workload, const TuneOptions& options);
+struct Outcome {
+  Winner winner;
+  std::vector<Trial> trials;  ///< Those of earlier runs too.
+  std::size_t new_trials = 0;
+  std::size_t candidates = 0;
+  Work work{};  ///< If it was asked for.
+};
+
+/// Searches until the budget is spent, then times the best again in turns with the default. Stores each trial as it
+/// ends, and the winner, in the database of `setup`. `target` is its device's. Throws if no candidate is right.
+Outcome tune(const Job& job, const Target& target, const WorkerSetup& setup, const TuneOptions& options);
 
 }  // namespace attnjit

@@ -20,6 +20,10 @@ struct DeviceOptions {
   ParallelFor parallel_for{};  ///< CPU only: the caller's thread pool, in place of the library's.
   std::string cache_folder{};  ///< Default: $ATTNJIT_CACHE, else the user's cache folder.
   std::string database{};      ///< Default: tuning.db in the cache folder.
+  /// Makes it an error to plan a kernel that is neither packed in a database nor cached. Also $ATTNJIT_STRICT=1.
+  bool strict = false;
+  /// Makes a sequence's result the same to the bit in any batch, with any database. Also $ATTNJIT_DETERMINISTIC=1.
+  bool deterministic = false;
 };
 
 struct DeviceInfo {
@@ -35,6 +39,7 @@ using Buffer = std::shared_ptr<void>;
 class Device {
  public:
   struct State;
+  explicit Device(std::shared_ptr<State> state);
 
   /// An empty `id` opens the best device present.
   static Device open(const std::string& id = "", const DeviceOptions& options = {});
@@ -55,7 +60,6 @@ class Device {
   const std::shared_ptr<State>& state() const { return state_; }
 
  private:
-  explicit Device(std::shared_ptr<State> state);
   std::shared_ptr<State> state_;
 };
 

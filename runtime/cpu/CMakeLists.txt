@@ -30,9 +30,20 @@ else()
     $<IF:$<BOOL:${LLVM_LINK_LLVM_DYLIB}>,LLVM,${llvm_libraries}>)
 endif()
 
-target_sources(attnjit_runtime PRIVATE backend.cpp host.cpp)
+# The linker takes what it needs from LLVM's static libraries, so that compiled kernels run where LLVM is absent.
+add_library(attnjit-cpu-linker MODULE plugin/linker.cpp)
+set_target_properties(attnjit-cpu-linker PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+target_include_directories(attnjit-cpu-linker PRIVATE "${PROJECT_SOURCE_DIR}")
+target_include_directories(attnjit-cpu-linker SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+target_compile_options(attnjit-cpu-linker PRIVATE -O0)
+target_link_libraries(attnjit-cpu-linker PRIVATE attnjit_warnings LLVMOrcJIT)
+if(NOT APPLE)
+  target_link_options(attnjit-cpu-linker PRIVATE LINKER:--exclude-libs,ALL,--gc-sections,--as-needed,--strip-all)
+endif()
+
+target_sources(attnjit_runtime PRIVATE backend.cpp eviction.cpp host.cpp)
 target_link_libraries(attnjit_runtime PRIVATE TBB::tbb)
 target_compile_definitions(attnjit_runtime PUBLIC ATTNJIT_WITH_CPU)
-set_source_files_properties(backend.cpp TARGET_DIRECTORY attnjit_runtime
-  PROPERTIES COMPILE_DEFINITIONS ATTNJIT_PLUGIN_NAME="$<TARGET_FILE_NAME:attnjit-cpu>")
-add_dependencies(attnjit_runtime attnjit-cpu)
+set_source_files_properties(backend.cpp TARGET_DIRECTORY attnjit_runtime PROPERTIES COMPILE_DEFINITIONS
+  "ATTNJIT_PLUGIN_NAME=\"$<TARGET_FILE_NAME:attnjit-cpu>\";ATTNJIT_LINKER_NAME=\"$<TARGET_FILE_NAME:attnjit-cpu-linker>\"")
+add_dependencies(attnjit_runtime attnjit-cpu attnjit-cpu-linker)

@@ -9,7 +9,9 @@
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/task_arena.h>
 
+#include "runtime/cpu/eviction.h"
 #include "runtime/cpu/host.h"
+#include "runtime/cpu/plugin/linker.h"
 #include "runtime/cpu/plugin/plugin.h"
 #include "support/errors.h"
 #include "support/files.h"
@@ -21,6 +23,17 @@ namespace {
 
 constexpr int most_threads = 4096;
 
+SharedLibrary open_module(const std::string& description, const char* file) {
+  const std::filesystem::path folder = module_folder();
+  return {description, {(folder.parent_path() / "lib" / file).string(), (folder / file).string(), file}};
+}
+
+const Linker& linker() {
+  static const Linker* const loaded =
+      open_module("the CPU back end's linker", ATTNJIT_LINKER_NAME).function<const Linker*()>("attnjit_cpu_linker")();
+  return *loaded;
+}
+
 ParallelFor own_thread_pool(int threads) {
   auto arena = std::make_shared<tbb::task_arena>(std::min(threads, tbb::info::default_concurrency()));
   return [arena](int count, const std::function<void(int)>& task) {
@@ -30,7 +43,7 @@ ParallelFor own_thread_pool(int threads) {
 
 class CpuKernel final : public LoadedKernel {
  public:
-  CpuKernel(Plugin::Linked code, int workers, ParallelFor parallel_for)
+  CpuKernel(Linker::Linked code, int workers, ParallelFor parallel_for)
       : code_(std::move(code)), workers_(workers), parallel_for_(std::move(parallel_for)) {}
 
   void launch(std::span<const std::uint64_t> words, std::int64_t grid, void* /*stream*/) const override {
@@ -51,7 +64,7 @@ class CpuKernel final : public LoadedKernel {
   }
 
  private:
-  Plugin::Linked code_;
+  Linker::Linked code_;
   int workers_;
   ParallelFor parallel_for_;
 };
@@ -79,7 +92,7 @@ class CpuBackend final : public Backend {
 
   std::shared_ptr<const LoadedKernel> load(const Step& step, std::string_view binary) const override {
     try {
-      return std::make_shared<CpuKernel>(plugin().link(binary, step.name), target_.workers, parallel_for_);
+      return std::make_shared<CpuKernel>(linker().link(binary, step.name), target_.workers, parallel_for_);
     } catch (const std::exception& error) {
       fail("the kernel '{}' did not link: {}", step.name, error.what());
     }
@@ -96,10 +109,12 @@ class CpuBackend final : public Backend {
   void download(void* host, const void* buffer, std::size_t bytes) const override { std::memcpy(host, buffer, bytes); }
 
   double time(const std::function<void()>& work) const override { return Stopwatch::milliseconds_of(work); }
+  void evict_caches() const override { eviction_.sweep(target_.workers, parallel_for_); }
 
  private:
   Target target_;
   ParallelFor parallel_for_;
+  mutable Eviction eviction_;
 };
 
 }  // namespace
@@ -109,13 +124,8 @@ std::shared_ptr<const Backend> open_backend(const DeviceOptions& options) {
 }
 
 const Plugin& plugin() {
-  static const Plugin* const loaded = [] {
-    const std::filesystem::path folder = module_folder();
-    const SharedLibrary library("the CPU back end's plug-in",
-                                {(folder.parent_path() / "lib" / ATTNJIT_PLUGIN_NAME).string(),
-                                 (folder / ATTNJIT_PLUGIN_NAME).string(), ATTNJIT_PLUGIN_NAME});
-    return library.function<const Plugin*()>("attnjit_cpu_plugin")();
-  }();
+  static const Plugin* const loaded =
+      open_module("the CPU back end's plug-in", ATTNJIT_PLUGIN_NAME).function<const Plugin*()>("attnjit_cpu_plugin")();
   return *loaded;
 }
 

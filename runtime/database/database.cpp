@@ -1,109 +1,192 @@
 #include "runtime/database/database.h"
 
-#include <algorithm>
-#include <bit>
+#include <ctime>
+#include <type_traits>
 
-#include "generator/problem/identity.h"
 #include "support/errors.h"
+#include "support/text.h"
 
 namespace attnjit {
 namespace {
 
-constexpr std::int64_t application_id = 0x61746a74;  // "atjt"
+using sqlite::Row;
+using sqlite::Values;
 
-constexpr std::string_view create_winners = R"(CREATE TABLE winners (
-  meaning TEXT NOT NULL, dims TEXT NOT NULL, phase TEXT NOT NULL,
-  architecture TEXT NOT NULL, device TEXT NOT NULL, workers INTEGER NOT NULL,
-  batch INTEGER NOT NULL, query_tokens INTEGER NOT NULL, kv_len INTEGER NOT NULL,
-  family TEXT NOT NULL, config TEXT NOT NULL, ms REAL NOT NULL, default_ms REAL NOT NULL,
-  spec TEXT NOT NULL, tuned_at INTEGER NOT NULL,
-  PRIMARY KEY (meaning, dims, phase, architecture, device, workers, batch, query_tokens, kv_len)
-) WITHOUT ROWID)";
+constexpr std::string_view same_problem = "meaning = ? AND dims = ? AND phase = ? AND architecture = ?";
+constexpr std::string_view same_place = "device = ? AND workers = ? AND batch = ? AND query_tokens = ? AND kv_len = ?";
 
-std::int64_t bucket_of(std::int64_t size) {
-  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(size)));
+Values problem_of(const TuningKey& key) { return {key.meaning, key.dims, key.phase, key.architecture}; }
+
+Values row_of(const TuningKey& key, const Values& rest = {}) {
+  Values row = {key.meaning,      key.dims,    key.phase,        key.architecture,
+                key.device,       key.workers, key.bucket.batch, key.bucket.query_tokens,
+                key.bucket.kv_len};
+  row.insert(row.end(), rest.begin(), rest.end());
+  return row;
+}
+
+// Braces read the columns from left to right.
+TuningKey read_key(Row& row) {
+  return {row.text(),
+          row.text(),
+          row.text(),
+          row.text(),
+          row.text(),
+          row.integer(),
+          {row.integer(), row.integer(), row.integer()}};
+}
+
+Winner read_winner(Row& row) {
+  return {read_key(row), row.text(), row.text(), row.real(), row.real(), row.text(), row.integer()};
+}
+
+Trial read_trial(Row& row) {
+  return {
+      read_key(row), row.text(), row.text(), row.text(), row.text(), row.real(), {row.text(), row.real(), row.text()},
+      row.integer()};
 }
 
 const std::filesystem::path& prepared(const std::filesystem::path& path, Database::Access access) {
   std::error_code ignored;  // Opening the file will say what is wrong.
+  if (is_directory(path, ignored)) reject("cannot use the database '{}': it is a folder", path.string());
+  if (access == Database::Access::read && !exists(path, ignored)) reject("there is no database '{}'", path.string());
   if (access == Database::Access::write) create_directories(path.parent_path(), ignored);
   return path;
 }
 
 }  // namespace
 
-TuningKey TuningKey::of(const Request& request, const Sizes& sizes) {
-  return {meaning_of(request.problem),
-          dims_of(request.problem),
-          std::string(name_of(request.phase)),
-          request.target.architecture,
-          request.target.name,
-          request.target.workers,
-          {bucket_of(sizes.batch), bucket_of(sizes.query_tokens), bucket_of(sizes.kv_len)}};
-}
-
 // The default rollback journal stays: WAL needs shared memory, which network file systems lack.
 Database::Database(const std::filesystem::path& path, Access access)
     : name_(path.string()), connection_(prepared(path, access), access == Access::write) {
-  if (access == Access::read) {
+  connection_.snapshot([&] {
     blank_ = !has_schema();
-    return;
-  }
+    check_length();
+    if (access == Access::write) check_pages();
+  });
+  if (access == Access::read) return;
   connection_.transaction([&] {
     if (has_schema()) return;
-    connection_.run(create_winners);
-    connection_.run(fmt::format("PRAGMA application_id = {}", application_id));
-    connection_.run(fmt::format("PRAGMA user_version = {}", version));
+    for (const schema::Table* table : schema::tables()) connection_.run(table->create);
+    connection_.run(fmt::format("PRAGMA application_id = {}", schema::application_id));
+    connection_.run(fmt::format("PRAGMA user_version = {}", schema::version));
   });
+  blank_ = false;
 }
 
 bool Database::has_schema() const {
   if (connection_.integer("SELECT count(*) FROM sqlite_master") == 0) return false;
-  if (connection_.integer("PRAGMA application_id") != application_id)
+  if (connection_.integer("PRAGMA application_id") != schema::application_id)
     reject("'{}' is not a tuning database of attnjit", name_);
   const std::int64_t found = connection_.integer("PRAGMA user_version");
-  if (found > version)
-    reject("the database '{}' has version {}, but this release reads up to version {}", name_, found, version);
+  if (found > schema::version)
+    reject("the database '{}' has version {}, but this release reads up to version {}", name_, found, schema::version);
   return true;
 }
 
+/// SQLite notices missing pages, but reads the missing part of a last page as zeros.
+void Database::check_length() const {
+  std::error_code error;
+  const std::uintmax_t bytes = std::filesystem::file_size(name_, error);
+  if (!error && bytes % static_cast<std::uintmax_t>(connection_.integer("PRAGMA page_size")) != 0)
+    reject("cannot use the database '{}': the file is cut short", name_);
+}
+
+void Database::check_pages() const {
+  connection_.run("PRAGMA quick_check(1)", {}, [&](Row& row) {
+    if (row.text() != "ok") reject("cannot use the database '{}': the file is damaged", name_);
+  });
+}
+
+template <class Read>
+auto Database::select(std::string_view sql, const Values& parameters, const Read& read) const {
+  std::vector<std::invoke_result_t<Read, Row&>> found;
+  if (!blank_) connection_.run(sql, parameters, [&](Row& row) { found.push_back(read(row)); });
+  return found;
+}
+
 void Database::store(const Winner& winner) const {
-  const TuningKey& key = winner.key;
-  connection_.run("INSERT OR REPLACE INTO winners VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                  {key.meaning, key.dims, key.phase, key.architecture, key.device, key.workers, key.bucket.batch,
-                   key.bucket.query_tokens, key.bucket.kv_len, winner.family, winner.config, winner.ms,
-                   winner.default_ms, winner.spec, winner.tuned_at});
+  connection_.run(schema::winners().replace, row_of(winner.key, {winner.family, winner.config, winner.ms,
+                                                                 winner.default_ms, winner.spec, winner.tuned_at}));
+}
+
+void Database::store(const Trial& trial) const {
+  connection_.run(schema::trials().replace,
+                  row_of(trial.key, {trial.inputs, trial.family, trial.config, trial.program, trial.cost,
+                                     trial.result.status, trial.result.ms, trial.result.detail, trial.tuned_at}));
+}
+
+void Database::store_plan(const std::string& record) const { connection_.run(schema::plans().replace, {record}); }
+
+void Database::store_binary(const std::string& architecture, const std::string& source, const std::string& compiler,
+                            const std::string& code) const {
+  connection_.run(schema::binaries().replace,
+                  {architecture, source, compiler, digest(code), code, std::int64_t{std::time(nullptr)}});
 }
 
 std::vector<Winner> Database::winners() const {
-  return select("ORDER BY spec, dims, phase, device, workers, batch, query_tokens, kv_len", {});
+  return select("SELECT * FROM winners ORDER BY spec, dims, phase, device, workers, batch, query_tokens, kv_len", {},
+                &read_winner);
 }
 
-std::vector<Winner> Database::related(const TuningKey& key) const {
-  return select("WHERE meaning = ? AND dims = ? AND phase = ? AND architecture = ?",
-                {key.meaning, key.dims, key.phase, key.architecture});
+std::optional<Winner> Database::winner(const TuningKey& key) const {
+  const std::vector<Winner> found =
+      select(fmt::format("SELECT * FROM winners WHERE {} AND {}", same_problem, same_place), row_of(key), &read_winner);
+  return found.empty() ? std::nullopt : std::optional(found.front());
 }
 
-std::vector<Winner> Database::select(std::string_view condition,
-                                     std::initializer_list<sqlite::Parameter> parameters) const {
-  std::vector<Winner> found;
-  if (blank_) return found;
-  connection_.run(fmt::format("SELECT * FROM winners {}", condition), parameters, [&](sqlite::Row& row) {
-    found.push_back({{row.text(),
-                      row.text(),
-                      row.text(),
-                      row.text(),
-                      row.text(),
-                      row.integer(),
-                      {row.integer(), row.integer(), row.integer()}},
-                     row.text(),
-                     row.text(),
-                     row.real(),
-                     row.real(),
-                     row.text(),
-                     row.integer()});
+std::vector<Winner> Database::related_winners(const TuningKey& key) const {
+  return select(fmt::format("SELECT * FROM winners WHERE {}", same_problem), problem_of(key), &read_winner);
+}
+
+std::vector<Trial> Database::related_trials(const TuningKey& key) const {
+  return select(fmt::format("SELECT * FROM trials WHERE {}", same_problem), problem_of(key), &read_trial);
+}
+
+std::vector<std::string> Database::plans() const {
+  return select(schema::plans().select_all, {}, [](Row& row) { return row.text(); });
+}
+
+std::optional<std::string> Database::binary(const std::string& architecture, const std::string& source) const {
+  const auto found = select("SELECT checksum, code FROM binaries WHERE architecture = ? AND source = ?",
+                            {architecture, source}, [](Row& row) { return std::pair{row.text(), row.text()}; });
+  if (found.empty()) return std::nullopt;
+  const auto& [checksum, code] = found.front();
+  if (digest(code) != checksum) reject("the database '{}' holds a damaged binary", name_);
+  return code;
+}
+
+std::int64_t Database::remove(std::string_view from, const Values& parameters) const {
+  connection_.run(fmt::format("DELETE FROM {}", from), parameters);
+  return connection_.integer("SELECT changes()");
+}
+
+std::int64_t Database::remove_winner(const TuningKey& key) const {
+  return remove(fmt::format("winners WHERE {} AND {}", same_problem, same_place), row_of(key));
+}
+
+std::int64_t Database::remove_older_than(std::int64_t unix_seconds) const {
+  return remove("winners WHERE tuned_at < ?", {unix_seconds}) + remove("trials WHERE tuned_at < ?", {unix_seconds}) +
+         remove("binaries WHERE packed_at < ?", {unix_seconds});
+}
+
+std::int64_t Database::remove_failures() const { return remove("trials WHERE status != ?", {status::ok}); }
+std::int64_t Database::remove_all(const schema::Table& table) const { return remove(table.name); }
+
+std::vector<Values> Database::rows(const schema::Table& table) const {
+  return select(table.select_all, {}, [&](Row& row) {
+    Values values;
+    for (const schema::Column& column : table.columns) {
+      if (column.type == schema::Column::Type::integer) {
+        values.emplace_back(row.integer());
+      } else if (column.type == schema::Column::Type::real) {
+        values.emplace_back(row.real());
+      } else {
+        values.emplace_back(row.text());
+      }
+    }
+    return values;
   });
-  return found;
 }
 
 }  // namespace attnjit

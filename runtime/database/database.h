@@ -2,56 +2,63 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "attnjit/plan.h"
-#include "generator/kernel/family.h"
+#include "runtime/database/records.h"
+#include "runtime/database/schema.h"
 #include "runtime/database/sqlite.h"
 
 namespace attnjit {
 
-/// What was tuned, and where.
-struct TuningKey {
-  static TuningKey of(const Request& request, const Sizes& sizes);
-
-  std::string meaning;
-  std::string dims;
-  std::string phase;
-  std::string architecture;
-  std::string device;
-  std::int64_t workers = 0;
-  Sizes bucket;  ///< Each size, rounded up to a power of two.
-};
-
-struct Winner {
-  TuningKey key;
-  std::string family;
-  std::string config;
-  double ms = 0;
-  double default_ms = 0;      ///< Of the cost model's choice, in the same run.
-  std::string spec;           ///< Its name, for people to read.
-  std::int64_t tuned_at = 0;  ///< In Unix seconds.
-};
-
-/// A tuning database. docs/tuning.md describes its schema.
+/// One thread's view of a tuning database. Any number of threads and processes may share the file.
 class Database {
  public:
   enum class Access : std::uint8_t { read, write };
-  static constexpr std::int64_t version = 1;
 
-  /// Writing creates a missing file. Another program's file, or a newer version's, is refused and left unchanged.
+  /// Writing creates a missing file. A damaged file, another program's or a newer version's is refused, unchanged.
   Database(const std::filesystem::path& path, Access access);
 
-  /// Replaces the winner with the same key.
+  // Each replaces the record with the same key.
   void store(const Winner& winner) const;
+  void store(const Trial& trial) const;
+  void store_plan(const std::string& record) const;
+  void store_binary(const std::string& architecture, const std::string& source, const std::string& compiler,
+                    const std::string& code) const;
+
   std::vector<Winner> winners() const;
-  /// The winners for the same problem and phase on any device of the architecture, in any bucket.
-  std::vector<Winner> related(const TuningKey& key) const;
+  std::optional<Winner> winner(const TuningKey& key) const;
+  // For the same problem and phase on any device of the architecture, in any bucket.
+  std::vector<Winner> related_winners(const TuningKey& key) const;
+  std::vector<Trial> related_trials(const TuningKey& key) const;
+  std::vector<std::string> plans() const;
+  /// Throws if it is damaged.
+  std::optional<std::string> binary(const std::string& architecture, const std::string& source) const;
+
+  // Each returns how many records it removed.
+  std::int64_t remove_winner(const TuningKey& key) const;
+  std::int64_t remove_older_than(std::int64_t unix_seconds) const;
+  std::int64_t remove_failures() const;
+  std::int64_t remove_all(const schema::Table& table) const;
+  /// Gives the space of removed records back.
+  void compact() const { connection_.run("VACUUM"); }
+
+  /// In the order of their keys.
+  std::vector<sqlite::Values> rows(const schema::Table& table) const;
+  /// Keeps whichever of `row` and the stored row with its key takes precedence.
+  void merge(const schema::Table& table, const sqlite::Values& row) const { connection_.run(table.merge, row); }
+  /// All that `body` writes is kept, or none of it.
+  void transaction(const std::function<void()>& body) const { connection_.transaction(body); }
 
  private:
   bool has_schema() const;
-  std::vector<Winner> select(std::string_view condition, std::initializer_list<sqlite::Parameter> parameters) const;
+  void check_length() const;
+  void check_pages() const;
+  template <class Read>
+  auto select(std::string_view sql, const sqlite::Values& parameters, const Read& read) const;
+  std::int64_t remove(std::string_view from, const sqlite::Values& parameters = {}) const;
 
   std::string name_;
   sqlite::Connection connection_;

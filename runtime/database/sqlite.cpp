@@ -7,15 +7,16 @@
 namespace attnjit::sqlite {
 namespace {
 
-constexpr int lock_wait_ms = 10'000;
+// A reader can do without the file, but a writer would lose its results.
+constexpr int reader_wait_ms = 10'000;
+constexpr int writer_wait_ms = 120'000;
 
-int bind_parameter(sqlite3_stmt* statement, int position, const Parameter& parameter) {
+int bind_parameter(sqlite3_stmt* statement, int position, const Value& parameter) {
   if (const auto* integer = std::get_if<std::int64_t>(&parameter))
     return sqlite3_bind_int64(statement, position, *integer);
   if (const auto* real = std::get_if<double>(&parameter)) return sqlite3_bind_double(statement, position, *real);
-  const auto text = std::get<std::string_view>(parameter);
-  return sqlite3_bind_text64(statement, position, text.empty() ? "" : text.data(), text.size(), SQLITE_STATIC,
-                             SQLITE_UTF8);
+  const auto& text = std::get<std::string>(parameter);
+  return sqlite3_bind_text64(statement, position, text.data(), text.size(), SQLITE_STATIC, SQLITE_UTF8);
 }
 
 }  // namespace
@@ -29,15 +30,15 @@ std::string Row::text() {
   return size == 0 ? std::string() : std::string(bytes, static_cast<std::size_t>(size));
 }
 
-Connection::Connection(const std::filesystem::path& path, bool create) : name_(path.string()) {
+Connection::Connection(const std::filesystem::path& path, bool writer) : name_(path.string()) {
   sqlite3* handle = nullptr;
   // Readers ask to write as well: only so can they roll back what a killed writer left. A protected file still opens.
   // The absolute path keeps SQLite from reading a name such as ":memory:" as anything but a file.
   const int status = sqlite3_open_v2(absolute(path).c_str(), &handle,
-                                     SQLITE_OPEN_READWRITE | (create ? SQLITE_OPEN_CREATE : 0), nullptr);
+                                     SQLITE_OPEN_READWRITE | (writer ? SQLITE_OPEN_CREATE : 0), nullptr);
   handle_.reset(handle, sqlite3_close);
   check(status);
-  check(sqlite3_busy_timeout(handle, lock_wait_ms));
+  check(sqlite3_busy_timeout(handle, writer ? writer_wait_ms : reader_wait_ms));
 }
 
 void Connection::check(int status) const {
@@ -47,13 +48,12 @@ void Connection::check(int status) const {
               fmt::format("cannot use the database '{}': {}", name_, sqlite3_errmsg(handle_.get())));
 }
 
-void Connection::run(std::string_view sql, std::initializer_list<Parameter> parameters,
-                     const std::function<void(Row&)>& on_row) const {
+void Connection::run(std::string_view sql, const Values& parameters, const std::function<void(Row&)>& on_row) const {
   sqlite3_stmt* prepared = nullptr;
   check(sqlite3_prepare_v2(handle_.get(), sql.data(), static_cast<int>(sql.size()), &prepared, nullptr));
   const std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> statement(prepared, sqlite3_finalize);
   int position = 0;
-  for (const Parameter& parameter : parameters) check(bind_parameter(prepared, ++position, parameter));
+  for (const Value& parameter : parameters) check(bind_parameter(prepared, ++position, parameter));
   int status = sqlite3_step(prepared);
   for (; status == SQLITE_ROW; status = sqlite3_step(prepared)) {
     Row row(prepared);
@@ -68,8 +68,8 @@ std::int64_t Connection::integer(std::string_view sql) const {
   return value;
 }
 
-void Connection::transaction(const std::function<void()>& body) const {
-  run("BEGIN IMMEDIATE");
+void Connection::within(std::string_view begin, const std::function<void()>& body) const {
+  run(begin);
   try {
     body();
     run("COMMIT");

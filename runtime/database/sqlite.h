@@ -3,18 +3,19 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <initializer_list>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 struct sqlite3;
 struct sqlite3_stmt;
 
 namespace attnjit::sqlite {
 
-using Parameter = std::variant<std::int64_t, double, std::string_view>;
+using Value = std::variant<std::int64_t, double, std::string>;
+using Values = std::vector<Value>;
 
 class Row {
  public:
@@ -33,16 +34,18 @@ class Row {
 /// One thread's connection. Failures are thrown with the file's name.
 class Connection {
  public:
-  Connection(const std::filesystem::path& path, bool create);
+  Connection(const std::filesystem::path& path, bool writer);
 
   /// Runs one statement. Values travel only as parameters, never as SQL.
-  void run(std::string_view sql, std::initializer_list<Parameter> parameters = {},
-           const std::function<void(Row&)>& on_row = {}) const;
+  void run(std::string_view sql, const Values& parameters = {}, const std::function<void(Row&)>& on_row = {}) const;
   std::int64_t integer(std::string_view sql) const;
   /// Takes the write lock first, and rolls back if `body` throws.
-  void transaction(const std::function<void()>& body) const;
+  void transaction(const std::function<void()>& body) const { within("BEGIN IMMEDIATE", body); }
+  /// No writer changes the file between `body`'s first read and its end.
+  void snapshot(const std::function<void()>& body) const { within("BEGIN", body); }
 
  private:
+  void within(std::string_view begin, const std::function<void()>& body) const;
   void check(int status) const;
 
   std::string name_;

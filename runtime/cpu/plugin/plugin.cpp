@@ -1,16 +1,18 @@
 #include "runtime/cpu/plugin/plugin.h"
 
-#include <atomic>
 #include <stdexcept>
 
 #include <llvm/Config/llvm-config.h>
-#include <llvm/ExecutionEngine/Orc/LLJIT.h>
+#include <llvm/ExecutionEngine/Orc/JITTargetMachineBuilder.h>
 #include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
 #include <llvm/TargetParser/Host.h>
 
+#include "runtime/cpu/plugin/checked.h"
 #include "runtime/cpu/plugin/lowering.h"
 
 namespace attnjit::cpu {
@@ -19,16 +21,6 @@ namespace {
 /// The skeletons are already blocked and vectorised: a full pipeline doubles the compile time and gains nothing.
 constexpr const char* pipeline =
     "function(mem2reg,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop(loop-rotate))";
-
-void check(llvm::Error error) {
-  if (error) throw std::runtime_error(llvm::toString(std::move(error)));
-}
-
-template <class T>
-T checked(llvm::Expected<T> result) {
-  check(result.takeError());
-  return std::forward<T>(*result);
-}
 
 struct Machine {
   explicit Machine(const std::string& architecture)
@@ -81,7 +73,6 @@ class LlvmPlugin final : public Plugin {
     ATTNJIT_INITIALISE(X86);
     ATTNJIT_INITIALISE(AArch64);
 #undef ATTNJIT_INITIALISE
-    jit_ = checked(llvm::orc::LLJITBuilder().setPlatformSetUp(llvm::orc::setUpInactivePlatform).create());
   }
 
   std::string version() const override {
@@ -113,27 +104,13 @@ class LlvmPlugin final : public Plugin {
     passes.run(*module);
     return std::string(object);
   }
-
-  Linked link(std::string_view object, const std::string& entry) const override {
-    // Kernels share their entry points' names, so each gets a library of its own.
-    auto& library = checked(jit_->createJITDylib("kernel" + std::to_string(libraries_++)));
-    std::shared_ptr<void> owner(&library, [this](llvm::orc::JITDylib* linked) {
-      llvm::consumeError(jit_->getExecutionSession().removeJITDylib(*linked));
-    });
-    check(jit_->addObjectFile(library, llvm::MemoryBuffer::getMemBufferCopy(object)));
-    return {checked(jit_->lookup(library, entry)).toPtr<Entry>(), std::move(owner)};
-  }
-
- private:
-  std::unique_ptr<llvm::orc::LLJIT> jit_;
-  mutable std::atomic<std::uint64_t> libraries_ = 0;
 };
 
 }  // namespace
 }  // namespace attnjit::cpu
 
 const attnjit::cpu::Plugin* attnjit_cpu_plugin() {
-  // Never destroyed: a host's static objects may hold kernels until it exits.
+  // Never destroyed: a host's static objects may still compile while it exits.
   static const auto* const plugin = new attnjit::cpu::LlvmPlugin;
   return plugin;
 }

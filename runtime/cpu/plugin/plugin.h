@@ -1,28 +1,19 @@
 #pragma once
 
-#include <cstdint>
-#include <memory>
 #include <string>
 #include <string_view>
 
 namespace attnjit::cpu {
 
-/// What the CPU back end needs of MLIR and LLVM. It lives in a plug-in, built with the library that loads it.
+/// The CPU back end's compiler, MLIR and LLVM. It lives in a plug-in, built with the library that loads it.
 /// Every member is thread-safe, and reports failure by throwing a `std::exception`.
 class Plugin {
  public:
-  using Entry = void (*)(const std::uint64_t* words, std::int64_t item, std::int64_t worker);
-  struct Linked {
-    Entry entry;
-    std::shared_ptr<void> owner;  ///< Keeps the code in memory.
-  };
-
   virtual ~Plugin() = default;
   /// LLVM's version, a digest of the plug-in's pipeline, and the processor that code is scheduled for.
   virtual std::string version() const = 0;
   /// MLIR text to an object file that runs on any processor of `architecture`.
   virtual std::string compile(std::string_view source, const std::string& architecture) const = 0;
-  virtual Linked link(std::string_view object, const std::string& entry) const = 0;
 };
 
 }  // namespace attnjit::cpu

@@ -1,0 +1,115 @@
+#include "tuner/job.h"
+
+#include <algorithm>
+
+#include "generator/language/settings.h"
+#include "generator/problem/identity.h"
+#include "support/arithmetic.h"
+#include "support/errors.h"
+
+namespace attnjit {
+namespace {
+
+std::int64_t sequences_on_axis(Layout layout, std::int64_t batch) { return layout == Layout::ragged ? batch : 1; }
+
+Shape shape_like(const Problem& problem, const Sizes& sizes) {
+  const std::int64_t batch = std::max<std::int64_t>(sizes.batch, 1);
+  const auto each = [&](Layout layout, std::int64_t tokens) {
+    return std::max<std::int64_t>(ceil_div(tokens, sequences_on_axis(layout, batch)), 1);
+  };
+  return {batch, each(problem.modes().q_layout, sizes.query_tokens), each(problem.modes().kv_layout, sizes.kv_len),
+          tensor_dims(problem)};
+}
+
+/// The problem's spec, with the type that its tensors gave it.
+Spec typed_spec(const Problem& problem) {
+  const Definition& definition = *problem.definition;
+  Overrides overrides = definition.overrides;
+  if (!definition.modes.dtype) overrides["dtype"] = name_of(problem.dtype);
+  return Spec::parse(definition.sources.front().text, overrides, definition.name());
+}
+
+void check_params(const Problem& problem, const Params& params) {
+  const std::vector<ParamDeclaration>& declared = problem.definition->params;
+  for (const auto& [name, value] : params) {
+    if (std::ranges::count(declared, name, &ParamDeclaration::name) == 0)
+      reject("the spec '{}' has no param '{}'", problem.definition->name(), name);
+  }
+  for (std::size_t i = 0; i < declared.size(); ++i) {
+    if (problem.reads_param[i] && !declared[i].default_value && !params.contains(declared[i].name))
+      reject("the spec '{}' needs a value for the param '{}'", problem.definition->name(), declared[i].name);
+  }
+}
+
+}  // namespace
+
+Job Job::of_shape(const Spec& spec, const Shape& shape, const Params& params, std::size_t alignment) {
+  Problem problem = make_problem(spec, shape, Lengths::equal, alignment);
+  check_params(problem, params);
+  if (shape.batch * std::max(shape.q_len, shape.kv_len) > int32_max)
+    reject("the shape {} has more than 2^31 tokens", shape.text());
+  const Modes& modes = problem.modes();
+  const Sizes sizes{shape.batch, shape.q_len * sequences_on_axis(modes.q_layout, shape.batch),
+                    round_up(shape.kv_len, std::max(problem.geometry.page_size, 1)) *
+                        sequences_on_axis(modes.kv_layout, shape.batch)};
+  return {{std::move(problem), {sizes}}, shape, params};
+}
+
+Job Job::of_file(const Spec& spec, const std::string& file, const Params& params, std::size_t alignment) {
+  if (std::filesystem::is_other(file))
+    reject("the tuner reads '{}' more than once, so it must be a regular file", file);
+  const Workload workload = load_workload(spec, file, params);
+  HostTensors tensors = workload.make_outputs();
+  tensors.insert(workload.inputs.begin(), workload.inputs.end());
+  const Problem problem(spec.definition(), views_of(tensors), alignment);
+  const Sizes sizes = HostBinding(workload).binding().sizes();
+  return {{problem, {sizes}}, shape_like(problem, sizes), params, file};
+}
+
+std::vector<Job> Job::of_record(const PlanRecord& record, const Params& params) {
+  const Problem& problem = record.problem;
+  Params own;
+  for (const ParamDeclaration& param : problem.definition->params) {
+    if (params.contains(param.name)) own.emplace(param.name, params.at(param.name));
+  }
+  check_params(problem, own);
+  std::vector<Job> jobs;
+  for (const Sizes& sizes : record.sizes) {
+    const Shape shape = shape_like(problem, sizes);
+    if (dims_of(make_problem(typed_spec(problem), shape, Lengths::equal, problem.row_alignment)) != dims_of(problem)) {
+      warn(fmt::format("{} ({}) stays untuned: the tuner cannot make up tensors with such strides",
+                       problem.definition->name(), dims_of(problem)));
+      continue;
+    }
+    jobs.push_back({{problem, {sizes}}, shape, own});
+  }
+  return jobs;
+}
+
+std::string Job::label() const {
+  const Layout layout = problem().modes().kv_layout;
+  return fmt::format("{} {}{}", problem().definition->name(), file.empty() ? shape.text() : file,
+                     layout == Layout::dense ? "" : fmt::format(" ({})", name_of(layout)));
+}
+
+std::string Job::inputs() const {
+  std::string text = Shape{shape.batch, shape.q_len, shape.kv_len}.text();
+  for (const auto& [name, value] : params) text += fmt::format(" {}={}", name, value);
+  return file.empty() ? text : text + " " + std::filesystem::path(file).filename().string();
+}
+
+Workload Job::workload() const {
+  const Spec spec = typed_spec(problem());
+  return file.empty() ? synthesise(spec, shape, params) : load_workload(spec, file, params);
+}
+
+Workload Job::ragged_workload() const {
+  const auto odd = [](std::int64_t length, std::int64_t most) { return std::min((length - 1) | 1, most); };
+  const Shape small{3, odd(shape.q_len, 101), odd(shape.kv_len, 333), shape.dims};
+  // Uneven lengths need tensors to hold them, and a kernel that had none to read would be another kernel.
+  const bool has_lengths = problem().has("kv_lens") || problem().has("kv_offsets");
+  const bool has_spans = problem().has("q_lens") || problem().has("q_offsets");
+  return synthesise(typed_spec(problem()), small, params, has_lengths && has_spans ? Lengths::uneven : Lengths::equal);
+}
+
+}  // namespace attnjit
