@@ -6,6 +6,9 @@
 
 namespace attnjit::cpu {
 
+/// How far ahead queries and outputs are prefetched. Each token is a page of its own, where hardware would not look.
+inline constexpr int prefetched_tokens = 3;
+
 /// How one of `q`, `k`, `v`, `out` and their like lies in memory: rows of elements, found by sequence or page, token
 /// and head.
 class RowLayout {
@@ -22,8 +25,8 @@ class RowLayout {
   /// Elements from `first`, as f32. In a block format they must not straddle a half block.
   Value load(const Pointer& row, const Value& first, int lanes) const;
   void store(const Pointer& row, const Value& first, const Value& values) const;
-  /// Asks for the cache lines of `count` elements from `first`. Does nothing if they are not contiguous.
-  void prefetch(const Pointer& row, const Value& first, int count) const;
+  /// Asks for the cache lines of a row of `dim` values. Does nothing if they are not contiguous.
+  void prefetch(const Pointer& row, int dim) const;
 
  private:
   Value stride(Axis::Role role) const;

@@ -33,6 +33,7 @@ namespace {
 void expand_to_polynomials(mlir::ModuleOp module) {
   mlir::RewritePatternSet patterns(module.getContext());
   mlir::populateMathPolynomialApproximationPatterns(patterns, [](llvm::StringRef name) {
+    name.consume_front("math.");
     return name == "exp" || name == "log" || name == "log2" || name == "tanh";
   });
   mlir::walkAndApplyPatterns(module, std::move(patterns));
