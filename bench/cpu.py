@@ -13,6 +13,7 @@ from typing import Any
 
 import peers
 import torch
+import tuning
 from safetensors.torch import load_file, save_file
 
 CASES: dict[str, Callable[[], peers.Case]] = {
@@ -97,7 +98,7 @@ def main() -> None:
     parser.add_argument("program", type=Path)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", default="", help="run the cases, 'skipping' or 'readiness' whose names hold this")
+    parser.add_argument("--only", default="", help="run the cases or sections (skipping, readiness, tuning) named so")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
@@ -115,6 +116,8 @@ def main() -> None:
             skipping(attnjit)
         if args.only in "readiness":
             readiness(attnjit, args.rounds)
+    if args.only in "tuning":
+        tuning.report(args.program, args.threads, args.rounds)
 
 
 if __name__ == "__main__":

@@ -3,16 +3,33 @@
 #include "runtime/database/search_path.h"
 
 namespace attnjit {
+namespace {
+
+Selection look_up(const Request& request, const TuningKey& key, const std::filesystem::path& users) {
+  Candidate found;
+  const auto takes = [&](const Winner& winner) {
+    found = find_candidate(request, winner.family, winner.config);
+    return found.family != nullptr;
+  };
+  consult_databases(users, [&](const Database& database) {
+    const std::optional<Winner> winner = database.winner(key);
+    return winner && takes(*winner);
+  });
+  if (found.family != nullptr) return {found, "tuned"};
+  for (const Winner& winner : nearest_winners(users, key)) {
+    if (takes(winner)) return {found, "nearest"};
+  }
+  return {};
+}
+
+}  // namespace
 
 Selection select_kernel(const Request& request, const Sizes& sizes, const Restriction& restriction,
                         const std::filesystem::path& database) {
   if (!restriction.empty()) return {list_candidates(request, restriction).front(), "given"};
   if (!request.batch_invariant) {
-    const TuningKey key = TuningKey::of(request, sizes);
-    for (const Winner& winner : nearest_winners(database, key)) {
-      const Candidate candidate = find_candidate(request, winner.family, winner.config);
-      if (candidate.family != nullptr) return {candidate, distance(winner.key, key) == 0 ? "tuned" : "nearest"};
-    }
+    Selection stored = look_up(request, TuningKey::of(request, sizes), database);
+    if (stored.candidate.family != nullptr) return stored;
   }
   return {list_candidates(request).front(), "heuristic"};
 }

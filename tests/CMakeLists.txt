@@ -16,3 +16,5 @@ endforeach()
 if(ATTNJIT_CUDA_INCLUDE_DIR AND ATTNJIT_NVRTC_LIBRARY)
   add_subdirectory(emulator/cuda)
 endif()
+
+add_subdirectory(tuning)

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 
+#include "runtime/database/database.h"
 #include "runtime/device_state.h"
 #include "support/errors.h"
 #include "support/stopwatch.h"

@@ -1,0 +1,11 @@
+add_executable(tuning_tests search_test.cpp)
+target_link_libraries(tuning_tests PRIVATE attnjit_tuner attnjit_warnings doctest::doctest)
+target_compile_options(tuning_tests PRIVATE -O0)
+target_compile_definitions(tuning_tests PRIVATE ATTNJIT_SWEEPS="${CMAKE_CURRENT_SOURCE_DIR}/data/sweeps.txt")
+add_test(NAME search COMMAND tuning_tests)
+
+if(ATTNJIT_CPU)
+  add_executable(faulty_tuner faulty_tuner.cpp)
+  target_link_libraries(faulty_tuner PRIVATE attnjit_tuner attnjit_warnings)
+  target_compile_options(faulty_tuner PRIVATE -O0)
+endif()
