@@ -1,6 +1,7 @@
 import itertools
 import json
 import shutil
+import signal
 import time
 from pathlib import Path
 from typing import Any
@@ -128,6 +129,7 @@ def test_eight_writers_lose_nothing_when_one_is_killed(site: Site, winner: Any) 
     while site.database.stat().st_size < 1 << 20:
         assert victim.poll() is None
         time.sleep(0.001)
+    victim.send_signal(signal.SIGSTOP)
     writers += [site.start(writer, program=["sh", "-c", loop, PROGRAM]) for writer in range(4, 7)]
     victim.kill()
     victim.communicate()

@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 from html.parser import HTMLParser
@@ -125,6 +126,16 @@ def test_a_suite_goes_on_where_its_budget_ended(site: Site) -> None:
     site(*suite, "1h")
     kinds = [(winner["phase"], "paged" in winner["dims"]) for winner in site.rows("winners")]
     assert sorted(kinds) == sorted([("prefill", False), ("decode", False), ("decode", True)] * 2)
+
+
+def test_every_built_in_spec_can_be_tuned(site: Site) -> None:
+    specs = [line.split()[0] for line in site("specs").stdout.splitlines()]
+    sampled = specs if os.environ.get("ATTNJIT_FULL") else ["deepseek-v3-mla", "gemma3-local", "paged", "t5"]
+    site("tune", *sampled, "--shape", "batch=2,q_len=20,kv_len=50", "--trials", 0, "--device", "cpu")
+    assert {trial["status"] for trial in site.rows("trials")} == {"ok"}
+    assert all(
+        site.find(spec, "--shape", "batch=2,q_len=20,kv_len=50", "--device", "cpu")[0] == "tuned" for spec in sampled
+    )
 
 
 def test_devices_of_one_model_share_the_jobs(site: Site) -> None:
