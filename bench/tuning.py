@@ -45,7 +45,7 @@ def speed_ups(attnjit: Attnjit, rounds: int, budget: str) -> None:
 
 
 def look_up(attnjit: Attnjit) -> None:
-    """1,000 problems have 100 buckets each. Each look-up is a new process's first, and opens the file."""
+    """1,000 problems have 100 buckets each. Each look-up opens the file."""
     attnjit(f"tune causal --shape q_len=64 {attnjit.device} --trials 0 --db large.db")
     real = json.loads(attnjit("db export large.db --tables winners"))
     with (attnjit.scratch / "large.jsonl").open("w") as lines:
@@ -54,10 +54,11 @@ def look_up(attnjit: Attnjit) -> None:
                 sizes = {"batch": 1 << bucket // 10, "kv_len": 64 << bucket % 10}
                 print(json.dumps(real | sizes | {"meaning": meaning}), file=lines)
     attnjit("db import large.jsonl --db large.db")
-    print("\n| Look-up among 100,000 records | ms |\n|---|---|")
+    print("\n| Look-up among 100,000 records | ms | First in a process, ms |\n|---|---|---|")
     for label, shape in {"exact": "q_len=64", "nearest": "q_len=128"}.items():
-        times = [attnjit.measure(f"db find causal --shape {shape} --db large.db")["lookup_ms"] for _ in range(21)]
-        print(f"| {label} | {statistics.median(times):.2f} |", flush=True)
+        runs = [attnjit.measure(f"db find causal --shape {shape} --db large.db") for _ in range(21)]
+        usual, first = (statistics.median(run[field] for run in runs) for field in ("lookup_ms", "first_lookup_ms"))
+        print(f"| {label} | {usual:.2f} | {first:.2f} |", flush=True)
 
 
 def report(program: Path, threads: int, rounds: int, budget: str = "20s") -> None:

@@ -9,6 +9,7 @@
 #include "support/errors.h"
 #include "support/stopwatch.h"
 #include "tuner/job.h"
+#include "tuner/runner.h"
 
 namespace attnjit::cli {
 namespace {
@@ -73,15 +74,21 @@ void find_in_database(const Options& options) {
                       ? Job::of_shape(spec, options.shape(), options.param_values(), target.row_alignment)
                       : Job::of_file(spec, options.input, options.param_values(), target.row_alignment);
   Selection found;
-  const double ms = Stopwatch::milliseconds_of([&] {
-    found = select_kernel(job.request(target), job.sizes(), options.restriction(), device.state()->database);
-  });
+  // Each look-up opens the files afresh, but a process's first also pages in SQLite's code.
+  std::vector<double> times(5);
+  for (double& time : times) {
+    time = Stopwatch::milliseconds_of([&] {
+      found = select_kernel(job.request(target), job.sizes(), options.restriction(), device.state()->database);
+    });
+  }
+  const double ms = median(times);
   const Candidate& candidate = found.candidate;
   if (options.json) {
     print_json({{"family", candidate.family->name()},
                 {"config", candidate.config.text()},
                 {"config_source", found.source},
-                {"lookup_ms", ms}});
+                {"lookup_ms", ms},
+                {"first_lookup_ms", times.front()}});
   } else {
     fmt::print("{} {} ({}), found in {:.2f} ms\n", candidate.family->name(), candidate.config.text(), found.source, ms);
   }

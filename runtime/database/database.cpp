@@ -46,7 +46,7 @@ Trial read_trial(Row& row) {
       row.integer()};
 }
 
-const std::filesystem::path& prepared(const std::filesystem::path& path, Database::Access access) {
+std::filesystem::path prepared(const std::filesystem::path& path, Database::Access access) {
   std::error_code ignored;  // Opening the file will say what is wrong.
   if (is_directory(path, ignored)) reject("cannot use the database '{}': it is a folder", path.string());
   if (access == Database::Access::read && !exists(path, ignored)) reject("there is no database '{}'", path.string());
