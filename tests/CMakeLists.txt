@@ -32,3 +32,5 @@ if(ATTNJIT_CUDA AND ATTNJIT_CUDA_INCLUDE_DIR AND ATTNJIT_NVRTC_LIBRARY)
 else()
   message(NOTICE "The CUDA tests are left out: they need ATTNJIT_CUDA, NVRTC and its headers.")
 endif()
+
+add_subdirectory(tuning)
