@@ -32,7 +32,8 @@ class CommandLine {
     add_tune();
 
     CLI::App& emit_command = spec_command("emit", "Print the generated source", emit);
-    emit_command.add_option("--target", options_.target, "mlir, or mlir:avx2|avx512|neon|sse2 (default: the device's)");
+    emit_command.add_option("--target", options_.target,
+                            "mlir[:avx2|avx512|neon|sse2] or cuda[:sm_90a] (default: the device's)");
     emit_command.add_option("-o,--output", options_.output, "Write one file a step, and launch.json, to this folder");
 
     spec_command("explain", "Show the family, the config and the map of empty, partial and full tiles", explain);
@@ -114,7 +115,7 @@ class CommandLine {
 
   void add_json(CLI::App& to) { to.add_flag("--json", options_.json, "Print JSON"); }
   void add_device(CLI::App& to) {
-    to.add_option("--device", options_.device, "cpu (default: the best present)");
+    to.add_option("--device", options_.device, "cpu or cuda[:N] (default: the best present)");
     to.add_option("--threads", options_.threads, "CPU threads (default: every core)");
   }
   void add_database(CLI::App& to) {

@@ -9,6 +9,7 @@
 #include "generator/candidates.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/nvrtc.h"
+#include "runtime/device_state.h"
 #include "support/errors.h"
 #include "tests/helpers.h"
 #include "tuner/runner.h"
@@ -158,6 +159,14 @@ TEST_CASE("wide heads, slices and deep pipelines") {
   CHECK(mismatch(make("dtype = f16", shape + "head_dim=512"), {.family = "mma"}) == "");
   CHECK(mismatch(make("dtype = f16\npe_dim = 8", shape + "head_dim=144,value_dim=200"),
                  {.config = "k_slice=64,v_slice=128,stages=5,column_warps=2"}) == "");
+}
+
+TEST_CASE("evicting the caches leaves the tensors alone") {
+  const Workload workload = make("dtype = f32", "q_len=1,kv_len=9,heads=1,head_dim=8");
+  Runner runner(device(), workload);
+  device().state()->backend->evict_caches();
+  const HostBinding host(workload);
+  CHECK(Verifier(host).check(runner.run(runner.plan())).failure == "");
 }
 
 TEST_CASE("a config that cannot fit is refused before it is compiled") {

@@ -34,12 +34,14 @@ Dialect make_dialect(const Problem& problem) {
                              {Op::sub, "__fsub_rn({0}, {1})"},
                              {Op::mul, "__fmul_rn({0}, {1})"},
                              {Op::div, "{0} / {1}"},
-                             {Op::pow, "powf({0}, {1})"},
+                             {Op::pow, "outlined_pow({0}, {1})"},
+                             {Op::sin, "outlined_sin({0})"},
+                             {Op::cos, "outlined_cos({0})"},
                              {Op::min, "fminf({0}, {1})"},
                              {Op::max, "fmaxf({0}, {1})"},
                              {Op::abs, "fabsf({0})"},
                              {Op::to_int, "{0} == {0} ? __float2int_rz({0}) : 0"}};
-  for (const Op op : {Op::exp, Op::exp2, Op::log, Op::log2, Op::sqrt, Op::tanh, Op::sin, Op::cos, Op::floor, Op::ceil})
+  for (const Op op : {Op::exp, Op::exp2, Op::log, Op::log2, Op::sqrt, Op::tanh, Op::floor, Op::ceil})
     reals[op] = fmt::format("{}f({{0}})", name_of(op));
   integers.insert(booleans.begin(), booleans.end());
   for (Dialect::Patterns* patterns : {&booleans, &integers, &reals})

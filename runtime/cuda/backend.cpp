@@ -125,6 +125,14 @@ class CudaBackend final : public Backend {
     return ms;
   }
 
+  void evict_caches() const override {
+    const std::size_t bytes = 2 * static_cast<std::size_t>(attribute_of(device_, Driver::l2_cache_bytes));
+    const std::scoped_lock lock(mutex_);
+    if (!filler_) filler_ = allocate(bytes);
+    const PrimaryContext::Entered entered(*context_);
+    driver_.fill(address_of(filler_.get()), 0, bytes, nullptr);
+  }
+
  private:
   std::shared_ptr<void> make_event() const {
     Handle event = nullptr;
@@ -149,6 +157,7 @@ class CudaBackend final : public Backend {
   SharedContext context_;
   mutable std::mutex mutex_;
   mutable std::optional<Nvrtc> nvrtc_;
+  mutable Buffer filler_;
 };
 
 }  // namespace

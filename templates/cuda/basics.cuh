@@ -39,6 +39,11 @@ DEVICE int floor_div(int x, int y) {
 
 DEVICE int floor_mod(int x, int y) { return y == 0 ? 0 : wrapping_sub(x, wrapping_mul(floor_div(x, y), y)); }
 
+// Inlined for every score of a tile, their rare paths would take longer to compile than all the rest.
+__device__ __noinline__ float outlined_sin(float x) { return sinf(x); }
+__device__ __noinline__ float outlined_cos(float x) { return cosf(x); }
+__device__ __noinline__ float outlined_pow(float x, float y) { return powf(x, y); }
+
 DEVICE float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
