@@ -16,7 +16,7 @@ class Search {
   struct Point {
     std::string family;
     Config config;
-    double cost;
+    double cost = 0;
   };
 
   explicit Search(const std::vector<Point>& points);

@@ -12,7 +12,7 @@ namespace attnjit {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using Type = schema::Column::Type;
+using ColumnType = schema::Column::Type;
 
 struct Record {
   const schema::Table* table;
@@ -27,7 +27,7 @@ const schema::Table& text_table(const std::string& name) {
 }
 
 Json to_json(const schema::Column& column, const sqlite::Value& value) {
-  if (column.type != Type::json) return std::visit([](const auto& held) { return Json(held); }, value);
+  if (column.type != ColumnType::json) return std::visit([](const auto& held) { return Json(held); }, value);
   Json parsed = Json::parse(std::get<std::string>(value), nullptr, false);
   if (parsed.is_discarded()) reject("the database holds a '{}' that is not JSON", column.name);
   return parsed;
@@ -40,13 +40,13 @@ sqlite::Value from_json(const schema::Column& column, const Json& line) {
     if (!fits) reject("'{}' must be {}", column.name, what);
   };
   switch (column.type) {
-    case Type::integer:
+    case ColumnType::integer:
       expect(found->is_number_integer() && found->get<std::int64_t>() >= 0, "a whole number, not negative");
       return found->get<std::int64_t>();
-    case Type::real:
+    case ColumnType::real:
       expect(found->is_number() && found->get<double>() >= 0, "a number, not negative");
       return found->get<double>();
-    case Type::json:
+    case ColumnType::json:
       expect(found->is_object(), "an object");
       return found->dump();
     default:
@@ -58,7 +58,7 @@ sqlite::Value from_json(const schema::Column& column, const Json& line) {
 Record parse_line(const std::string& text) {
   const Json line = Json::parse(text, nullptr, false);
   if (!line.is_object()) reject("the line is not a JSON object");
-  const auto version = std::get<std::int64_t>(from_json({"version", Type::integer}, line));
+  const auto version = std::get<std::int64_t>(from_json({"version", ColumnType::integer}, line));
   if (version > schema::version)
     reject("the line has version {}, but this release reads up to version {}", version, schema::version);
   Record record{&text_table(std::get<std::string>(from_json({"table"}, line))), {}};
