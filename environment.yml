@@ -34,6 +34,7 @@ dependencies:
   - pip
   - numpy
   - safetensors
+  - mpich
   - pytest
   - ruff
   - mypy

@@ -31,7 +31,7 @@ enter_conda_environment() {
   cmake_options+=("-DCMAKE_PREFIX_PATH=$home/env")
 }
 
-system_packages=(g++ cmake ninja-build ccache python3-venv libfmt-dev libcli11-dev doctest-dev libsqlite3-dev
+system_packages=(g++ cmake ninja-build ccache mpich python3-venv libfmt-dev libcli11-dev doctest-dev libsqlite3-dev
   nlohmann-json3-dev libxxhash-dev libtbb-dev zlib1g-dev libzstd-dev)
 # The versions of environment.yml, so that both routes format and lint alike.
 python_tools=(numpy safetensors pytest ruff mypy "clang-format==21.*" "clang-tidy==21.*")
