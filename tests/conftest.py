@@ -18,7 +18,7 @@ def attnjit(tmp_path, cache):
     """Runs the command line in a scratch folder, and checks its exit status."""
 
     def run(*arguments, status=0):
-        environment = {**os.environ, "ATTNJIT_CACHE": str(cache)}
+        environment = {**os.environ, "ATTNJIT_CACHE": str(cache), "ATTNJIT_PRETUNED": "0"}
         done = subprocess.run(
             [PROGRAM, *map(str, arguments)], cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
         )
