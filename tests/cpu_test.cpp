@@ -64,8 +64,8 @@ TEST_CASE("kernels of every vector width give the right answer") {
     Target target_;
   };
   for (const std::string architecture : {"avx512", "neon"}) {
-    const Device widened = Device::open("cpu");
-    widened.state()->backend = std::make_shared<Widened>(architecture);
+    const Device widened(
+        std::make_shared<Device::State>("cpu", std::make_shared<Widened>(architecture), DeviceOptions()));
     for (const char* family : {"blocked", "streaming"}) {
       const Workload workload = make("dtype = f32\nk_dtype = q4_0\nmask = k <= q",
                                      "batch=2,q_len=30,kv_len=100,heads=6,kv_heads=2,head_dim=64");
