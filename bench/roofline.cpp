@@ -64,7 +64,7 @@ double best_seconds(std::size_t threads, const auto& work) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const auto threads = static_cast<std::size_t>(std::max(argc > 1 ? std::atoi(argv[1]) : 1, 1));
+  const auto threads = static_cast<std::size_t>(std::max(argc > 1 ? std::strtol(argv[1], nullptr, 10) : 1L, 1L));
   const double flops = 2.0 * lanes * chains * steps * static_cast<double>(threads);
   const double gflops = flops / best_seconds(threads, [](std::size_t) { multiply_and_add(); }) / 1e9;
   const std::vector<Vector> data(total_bytes / sizeof(Vector), Vector{} + 1);

@@ -74,8 +74,7 @@ TEST_CASE("settings") {
            "tensor t: float[heads]\ndtype = f16\nsink = 3 * t[h]\nmask = k < q - 280\nout_scale = 1 + d / 9 + q_idx",
            "dtype = bf16\nout_dtype = f32\nnormalize = none\nscore = sigmoid(s) / kv_len\nmask = k % 3 != 1",
            "dtype = f32\nk_dtype = q8_0\nv_dtype = q4_0\nk_start = 70 * b\nq_start = 300\nmask = k <= q",
-           "tensor t: float[_, 2]\ndtype = f16\nk_dtype = e4m3\nv_dtype = e5m2\nk_scale = t[slot, d // 32]\nv_scale = "
-           "1 + kv_h + d",
+           "tensor t: float[_, 2]\nk_dtype = e4m3\nv_dtype = e5m2\nk_scale = t[slot, d // 32]\nv_scale = kv_h + d",
            "dtype = f32\nkv_dtype = i8\nq_norm = 1 + d / 64\nrope = interleaved\nrope_dim = 48",
            "dtype = f32\nrope = half\nscore = 30 * tanh(s / 30) - exp2(-h) * log(1 + abs(q - k))",
            "dtype = f16\nscore = s - 1e4 * (k > 200) if k % 64 < 40 else -inf",

@@ -80,7 +80,11 @@ class CpuBackend final : public Backend {
 
   const Target& target() const override { return target_; }
   bool uses_host_memory() const override { return true; }
-  std::string compiler() const override { return plugin().version() + " " + target_.architecture; }
+  std::string compiler() const override {
+    linker();                                               // Whoever compiles will link.
+    static const std::string version = plugin().version();  // Asking the processor is slow in a virtual machine.
+    return version + " " + target_.architecture;
+  }
 
   std::string compile(const Step& step) const override {
     try {

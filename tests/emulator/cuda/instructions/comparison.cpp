@@ -15,7 +15,7 @@ constexpr int combination_shift = 4;
 
 template <class T, class Values>
 Lanes<u32> holds(const Values& a, const Values& b, u32 accepted) {
-  Lanes<u32> result;  // NOLINT(cppcoreguidelines-pro-type-member-init): every lane is set.
+  Lanes<u32> result;  // Every lane is set.
   for (int lane = 0; lane < warp_size; ++lane) {
     const auto x = static_cast<T>(a[lane]);
     const auto y = static_cast<T>(b[lane]);

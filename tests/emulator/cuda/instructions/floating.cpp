@@ -97,7 +97,7 @@ void run_in_single(Warp& warp, const Instruction& instruction, Mask active) {
   const float* const a = warp.lanes<float>(source(instruction, 1)).data();
   const float* const b = warp.lanes<float>(source(instruction, 2)).data();
   const float* const c = warp.lanes<float>(source(instruction, 3)).data();
-  Lanes<float> result;  // NOLINT(cppcoreguidelines-pro-type-member-init): every lane is set.
+  Lanes<float> result;  // Every lane is set.
   for (int lane = 0; lane < warp_size; ++lane) {
     result[lane] = Flush ? flushed(call<Operation>(flushed(a[lane]), flushed(b[lane]), flushed(c[lane])))
                          : call<Operation>(a[lane], b[lane], c[lane]);

@@ -25,7 +25,7 @@ inline u64 extend(u64 value, Type type) {
 template <class Operation, class Result, class... Sources, std::size_t... Index>
 void apply_lanewise(Warp& warp, const Instruction& instruction, Mask active, std::index_sequence<Index...>) {
   const auto compute = [](const Stored<Sources>* __restrict... sources) {
-    Lanes<Stored<Result>> result;  // NOLINT(cppcoreguidelines-pro-type-member-init): every lane is set.
+    Lanes<Stored<Result>> result;  // Every lane is set.
     for (int lane = 0; lane < warp_size; ++lane) {
       result[lane] = static_cast<Stored<Result>>(Operation()(static_cast<Sources>(sources[lane])...));
     }

@@ -2,6 +2,10 @@
 
 #include <cstring>
 
+#ifdef __F16C__
+#include <immintrin.h>
+#endif
+
 #include "instructions/formats.h"
 #include "instructions/lanewise.h"
 #include "machine/block.h"
@@ -18,7 +22,7 @@ void load_matrices(Warp& warp, const Instruction& instruction, Mask) {
   constexpr int row_bytes = sizeof(Matrix) / side;
   Block& block = *warp.block;
   const auto count = static_cast<int>(instruction.mode);
-  std::array<Matrix, 4> matrices;  // NOLINT(cppcoreguidelines-pro-type-member-init): those used are filled.
+  std::array<Matrix, 4> matrices;  // Those used are filled.
   const Mask suppliers = all_lanes >> (warp_size - count * side);
   const Lanes<u32> offsets = block.read_shared(warp, instruction, instruction.operands[count], suppliers, row_bytes);
   for (int lane = 0; lane < count * side; ++lane) {
@@ -39,15 +43,11 @@ using Piece = std::array<float, side * side>;
 template <float (*Decode)(u32)>
 Piece unpack(const Lanes<u32>& words) {
   const auto halves = std::bit_cast<std::array<std::uint16_t, side * side>>(words);
-  Piece piece;  // NOLINT(cppcoreguidelines-pro-type-member-init): every element is set.
+  Piece piece;  // Every element is set.
 #ifdef __F16C__
   if constexpr (Decode == from_f16) {
-    using Halves [[gnu::vector_size(2 * side)]] = short;
     for (int i = 0; i < side * side; i += side) {
-      Halves row;
-      std::memcpy(&row, &halves[i], sizeof row);
-      const auto floats = __builtin_ia32_vcvtph2ps256(row);
-      std::memcpy(&piece[i], &floats, sizeof floats);
+      _mm256_storeu_ps(&piece[i], _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(&halves[i]))));
     }
     return piece;
   }

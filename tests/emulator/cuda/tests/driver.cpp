@@ -4,6 +4,7 @@
 
 namespace {
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): a C function, which must be called before any test.
 const CUresult before_init = cuCtxSynchronize();
 
 const std::string& adder() {
