@@ -22,59 +22,61 @@ std::string source_digest(const Step& step) {
 std::vector<KernelCache::Kernel> KernelCache::get(const std::vector<const Step*>& steps) {
   std::vector<Kernel> kernels;
   std::map<std::string, std::shared_future<Kernel>> compiling;
+  std::vector<std::string> sources;
   for (const Step* step : steps) {
-    Kernel& kernel = kernels.emplace_back(find_loaded(*step));
-    if (!kernel) kernel = find_packed(*step);
-    if (!kernel) kernel = find_cached(*step);
-    if (kernel || compiling.contains(source_digest(*step))) continue;
+    const std::string source = sources.emplace_back(source_digest(*step));
+    Kernel& kernel = kernels.emplace_back(find_loaded(source));
+    if (!kernel) kernel = find_packed(*step, source);
+    if (!kernel) kernel = find_cached(*step, source);
+    if (kernel || compiling.contains(source)) continue;
     if (strict_) {
       fail(
           "strict mode forbids compiling the kernel '{}' for {}, which no database holds; add it with `attnjit db "
           "pack`",
           step->name, backend_->target().architecture);
     }
-    compiling.emplace(source_digest(*step),
-                      std::async(std::launch::async | std::launch::deferred, [this, step] { return compile(*step); }));
+    compiling.emplace(source, std::async(std::launch::async | std::launch::deferred,
+                                         [this, step, source] { return compile(*step, source); }));
   }
   for (std::size_t i = 0; i < steps.size(); ++i) {
-    if (!kernels[i]) kernels[i] = compiling.at(source_digest(*steps[i])).get();
+    if (!kernels[i]) kernels[i] = compiling.at(sources[i]).get();
   }
   return kernels;
 }
 
-std::string KernelCache::file_key(const Step& step) const { return digest(backend_->compiler() + source_digest(step)); }
+std::string KernelCache::file_key(const std::string& source) const { return digest(backend_->compiler() + source); }
 
-KernelCache::Kernel KernelCache::find_loaded(const Step& step) {
+KernelCache::Kernel KernelCache::find_loaded(const std::string& source) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(loaded_, [](const auto& entry) { return entry.second.expired(); });
-  const auto found = loaded_.find(source_digest(step));
+  const auto found = loaded_.find(source);
   return found == loaded_.end() ? nullptr : found->second.lock();
 }
 
-KernelCache::Kernel KernelCache::find_packed(const Step& step) {
+KernelCache::Kernel KernelCache::find_packed(const Step& step, const std::string& source) {
   Kernel kernel;
   consult_databases(database_, [&](const Database& database) {
-    if (const auto binary = database.binary(backend_->target().architecture, source_digest(step)))
-      kernel = load(step, *binary);
+    if (const auto binary = database.binary(backend_->target().architecture, source))
+      kernel = load(step, source, *binary);
     return kernel != nullptr;
   });
   return kernel;
 }
 
-KernelCache::Kernel KernelCache::find_cached(const Step& step) {
+KernelCache::Kernel KernelCache::find_cached(const Step& step, const std::string& source) {
   try {
-    const std::string key = file_key(step);
+    const std::string key = file_key(source);
     if (std::error_code ignored; !exists(folder_ / key, ignored)) return nullptr;
     const std::string file = read_file(folder_ / key);
     const std::string_view binary = std::string_view(file).substr(std::min(key.size(), file.size()));
-    return file.starts_with(seal_of(key, binary)) ? load(step, binary) : nullptr;
+    return file.starts_with(seal_of(key, binary)) ? load(step, source, binary) : nullptr;
   } catch (const Error&) {
     return nullptr;
   }
 }
 
-KernelCache::Kernel KernelCache::compile(const Step& step) {
-  const std::string key = file_key(step);
+KernelCache::Kernel KernelCache::compile(const Step& step, const std::string& source) {
+  const std::string key = file_key(source);
   const std::string binary = backend_->compile(step);
   try {
     std::filesystem::create_directories(folder_);
@@ -85,13 +87,13 @@ KernelCache::Kernel KernelCache::compile(const Step& step) {
                     "that can be written",
                     folder_.string()));
   }
-  return load(step, binary);
+  return load(step, source, binary);
 }
 
-KernelCache::Kernel KernelCache::load(const Step& step, std::string_view binary) {
+KernelCache::Kernel KernelCache::load(const Step& step, const std::string& source, std::string_view binary) {
   Kernel kernel = backend_->load(step, binary);
   const std::scoped_lock lock(mutex_);
-  loaded_[source_digest(step)] = kernel;
+  loaded_[source] = kernel;
   return kernel;
 }
 

@@ -27,13 +27,14 @@ class KernelCache {
   std::vector<Kernel> get(const std::vector<const Step*>& steps);
 
  private:
-  Kernel find_loaded(const Step& step);
-  Kernel find_packed(const Step& step);
-  Kernel find_cached(const Step& step);
-  Kernel compile(const Step& step);
-  Kernel load(const Step& step, std::string_view binary);
+  // `source` is the step's `source_digest`.
+  Kernel find_loaded(const std::string& source);
+  Kernel find_packed(const Step& step, const std::string& source);
+  Kernel find_cached(const Step& step, const std::string& source);
+  Kernel compile(const Step& step, const std::string& source);
+  Kernel load(const Step& step, const std::string& source, std::string_view binary);
   /// Covers the source, the compiler and the target. Loads the compiler.
-  std::string file_key(const Step& step) const;
+  std::string file_key(const std::string& source) const;
 
   std::shared_ptr<const Backend> backend_;
   std::filesystem::path folder_;
