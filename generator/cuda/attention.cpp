@@ -7,8 +7,6 @@
 namespace attnjit::cuda {
 namespace {
 
-constexpr int least_part_keys = 256;
-constexpr int most_fixed_parts = 16;
 constexpr int schedule_record_bytes = 20;
 constexpr int schedule_threads = 256;
 constexpr int merge_threads = 128;
@@ -44,39 +42,7 @@ void add_summary_step(Context& context, std::size_t index) {
   context.program.steps.push_back(source.finish(name, grid.elements() / int{Summary::fields}, whole_axis ? 512 : 128));
 }
 
-/// Bounds on what the schedule step can decide.
-struct Splitting {
-  Splitting(const Request& request, const Config& config, const Tiling& tiling) {
-    const int workers = request.target.workers;
-    const bool decode = request.phase == Phase::decode;
-    fixed_keys = config["part_keys"];
-    if (request.batch_invariant && fixed_keys == 0) fixed_keys = 4 * least_part_keys;
-    enabled = config["split"] > 0 && (decode || !request.batch_invariant);
-    wanted_parts = std::max(workers * config["split"] / tiling.head_tiles, 1);
-    // Prompts mostly fill the device as they are.
-    scheduled = !enabled ? 0 : decode || fixed_keys > 0 ? 1 : less(tiling.row_tiles(), workers);
-    // The other phase's tiles get no part.
-    const Size own_tiles =
-        min(tiling.token_tiles, max(Size(Symbol::batch), 1) * ceil_div(Size(Symbol::most_span), tiling.tile.tokens));
-    // A tile of n part lengths gets at most n + 1/4 parts, and several only if n >= 7/4.
-    slots = !enabled ? 0 : fixed_keys > 0 ? tiling.token_tiles * most_fixed_parts : Size(wanted_parts * 8 / 7 + 1);
-    parts = fixed_keys > 0 ? own_tiles * most_fixed_parts : own_tiles + wanted_parts;
-  }
-
-  bool enabled;
-  int fixed_keys;
-  int wanted_parts;
-  Size scheduled;  ///< 1 or 0.
-  Size parts;
-  Size slots;
-};
-
 }  // namespace
-
-std::vector<Knob> splitting_knobs(const Request& request) {
-  return {{"split", request.phase == Phase::decode ? std::vector{2, 1, 4} : std::vector{1}, 64, 0},
-          {"part_keys", {0}, 1 << 24, 0}};
-}
 
 Program build_attention(const Request& request, const Config& config, const std::string& name,
                         const AttentionShape& shape, const std::function<void(Source&)>& add_kernel) {
@@ -124,9 +90,9 @@ Program build_attention(const Request& request, const Config& config, const std:
   if (splitting.enabled) {
     add_step("schedule", splitting.scheduled * has_rows, schedule_threads, 0, [&](Source& source) {
       source.add(fmt::format("static_assert(sizeof(TileSchedule) == {});\n", schedule_record_bytes));
-      source.add_constant("least_part_tiles", static_cast<int>(ceil_div(least_part_keys, shape.tile_keys)));
+      source.add_constant("least_part_tiles", static_cast<int>(ceil_div(Splitting::least_part_keys, shape.tile_keys)));
       source.add_constant("fixed_part_tiles", static_cast<int>(ceil_div(splitting.fixed_keys, shape.tile_keys)));
-      source.add_constant("most_fixed_parts", most_fixed_parts);
+      source.add_constant("most_fixed_parts", Splitting::most_fixed_parts);
       source.add_skeleton("schedule.cuh");
     });
   }

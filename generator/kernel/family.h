@@ -40,6 +40,8 @@ class Family {
   /// What a work item skips or visits as a whole.
   virtual TileExtents tile(const Request& request, const Config& config) const = 0;
   virtual Program build(const Request& request, const Config& config) const = 0;
+  /// Whether it has yet to prove itself on real hardware, so that a device must check it before a plan takes it.
+  virtual bool needs_self_check() const { return false; }
 };
 
 }  // namespace attnjit

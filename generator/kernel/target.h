@@ -8,7 +8,7 @@ namespace attnjit {
 
 /// What the generator knows of a device.
 struct Target {
-  enum class Api : std::uint8_t { cpu, cuda };
+  enum class Api : std::uint8_t { cpu, cuda, metal, webgpu };
 
   Api api = Api::cpu;
   std::string name;               ///< The product, such as "AMD EPYC 7763".
