@@ -16,6 +16,8 @@ target_link_options(attnjit_cuda_emulator PRIVATE "LINKER:--version-script=${CMA
 # instruction names, and only fma may fuse.
 target_compile_options(attnjit_cuda_emulator PRIVATE
   -O2 -ftree-vectorize -fno-strict-aliasing -ffp-contract=off -fno-math-errno -fno-trapping-math)
+# The products of wgmma are exact in f32, so fusing them changes only the speed.
+set_source_files_properties(instructions/warpgroup_product.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 include(CheckCXXSourceRuns)
 check_cxx_source_runs("int main() { return !(__builtin_cpu_supports(\"avx2\") && __builtin_cpu_supports(\"fma\")); }"
   ATTNJIT_HOST_HAS_AVX2)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 #include <string_view>
 
 #include <elf.h>
@@ -164,4 +165,20 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
       execute(launch, context.memory, schedules.at(setting("ATTNJIT_EMULATE_SCHEDULE", 0, 0, schedules.size() - 1)));
     });
   });
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters, void** extra) {
+  const CUresult checked = in_context([&](Context&) {
+    require(config != nullptr && (config->numAttrs == 0 || config->attrs != nullptr));
+    for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
+      if (attribute.id == CU_LAUNCH_ATTRIBUTE_IGNORE) continue;
+      if (attribute.id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) {
+        refuse(CUDA_ERROR_NOT_SUPPORTED, "launch attribute " + std::to_string(attribute.id) + " is not emulated");
+      }
+    }
+  });
+  if (checked != CUDA_SUCCESS) return checked;
+  return cuLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX,
+                        config->blockDimY, config->blockDimZ, config->sharedMemBytes, config->hStream, parameters,
+                        extra);
 }

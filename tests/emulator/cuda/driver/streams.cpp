@@ -1,5 +1,6 @@
 // Entry points for memory, streams, events and graphs.
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -63,6 +64,18 @@ CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char value, std::size_t by
     if (bytes == 0) return;
     device_range(context, target, bytes);
     context.submit(stream, [=, &context] { std::memset(device_range(context, target, bytes), value, bytes); });
+  });
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr target, unsigned value, std::size_t count, CUstream stream) {
+  return in_context([&](Context& context) {
+    if (count == 0) return;
+    require(target % sizeof value == 0 && count <= GlobalMemory::capacity);
+    const auto words = [=, &context] {
+      return reinterpret_cast<unsigned*>(device_range(context, target, count * sizeof value));
+    };
+    words();
+    context.submit(stream, [=] { std::fill_n(words(), count, value); });
   });
 }
 

@@ -1,6 +1,7 @@
 // cp.async and its groups.
 
 #include <algorithm>
+#include <utility>
 
 #include "fault.h"
 #include "instructions/lanewise.h"
@@ -68,6 +69,30 @@ void wait_all(Warp& warp, const Instruction& instruction, Mask active) {
   wait_group(warp, instruction, active);
 }
 
+/// Hands the thread's copies over to an mbarrier. Unless `Counted`, the arrival is in addition to those expected.
+template <bool Counted>
+void arrive_after_copies(Warp& warp, const Instruction& instruction, Mask active) {
+  Block& block = *warp.block;
+  for_each_lane(active, [&](int lane) {
+    const u64 address = address_in(warp, instruction.operands[0], instruction.offsets[0], lane);
+    Mbarrier& barrier = block.mbarriers.at(instruction.space, address, warp.thread(lane));
+    if (!Counted) ++barrier.pending;
+    block.mbarriers.send([&block, &barrier, lane, copies = std::exchange(warp.copies[lane], {})] {
+      for (const PendingCopy& copy : copies) {
+        if (!block.schedule.copies_land_early) transfer(block, copy);
+        block.races.land_on(barrier.agent, copy.offset, copy.bytes, RaceDetector::Content::copy);
+      }
+      block.mbarriers.update(barrier, 1, 0, lane);
+    });
+  });
+}
+
+Handler decode_arrival(Decoder& d) {
+  d.program().has_asynchronous_units = true;
+  d.instruction.space = d.address(d.take_space());
+  return d.take("noinc") ? arrive_after_copies<true> : arrive_after_copies<false>;
+}
+
 Handler decode_copy(Decoder& d) {
   const int level = d.take_one_of({"ca", "cg"});
   if (level < 0 || d.take_space() != Space::shared || d.take_space() != Space::global) return nullptr;
@@ -93,6 +118,7 @@ Handler decode_copy(Decoder& d) {
 Handler decode_async_copy(Decoder& d) {
   if (!d.is("cp") || !d.take("async")) return nullptr;
   d.require_sm(80);
+  if (d.take("mbarrier")) return d.take("arrive") ? decode_arrival(d) : nullptr;
   if (d.take("commit_group")) return commit_group;
   if (d.take("wait_all")) return wait_all;
   if (!d.take("wait_group")) return decode_copy(d);

@@ -49,6 +49,7 @@ Handler decode_move(Decoder& d) {
       handler = split;
     }
   }
+  if (handler == copy<u32>) d.instruction.role = Role::move;
   return handler;
 }
 

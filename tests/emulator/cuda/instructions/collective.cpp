@@ -83,6 +83,14 @@ void active_mask(Warp& warp, const Instruction& instruction, Mask active) {
   for_each_lane(active, [&](int lane) { warp.set(instruction.operands[0], lane, active); });
 }
 
+void elect(Warp& warp, const Instruction& instruction, Mask active) {
+  for_each_lane(active, [&](int lane) {
+    const int leader = std::countr_zero(active & warp.lanes<Mask>(instruction.operands[2])[lane]);
+    warp.set(instruction.operands[0], lane, leader);
+    warp.set(instruction.operands[1], lane, lane == leader ? 1 : 0);
+  });
+}
+
 }  // namespace
 
 Handler decode_collective(Decoder& d) {
@@ -91,8 +99,14 @@ Handler decode_collective(Decoder& d) {
     d.operands({b32});
     return active_mask;
   }
-  if (!(d.is("shfl") || d.is("vote") || d.is("redux")) || !d.take("sync")) return nullptr;
+  if (!(d.is("shfl") || d.is("vote") || d.is("redux") || d.is("elect")) || !d.take("sync")) return nullptr;
   instruction.flow = Flow::members;
+  if (d.is("elect")) {
+    d.require_sm(90);
+    d.result_pair(b32);
+    d.operands({b32});
+    return elect;
+  }
   if (d.is("shfl")) {
     d.result_pair(b32);
     d.operands({b32, b32, b32, b32});

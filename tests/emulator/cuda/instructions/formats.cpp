@@ -38,11 +38,6 @@ void flush_subnormals(Lanes<double>& values, Type type) {
   for (double& value : values) value = std::abs(value) < smallest ? std::copysign(0.0, value) : value;
 }
 
-float from_e4m3(std::uint32_t bits) {
-  if ((bits & 0x7F) == 0x7F) return std::numeric_limits<float>::quiet_NaN();
-  return from_f16((bits & 0x80) << 8 | (bits & 0x7F) << 7) * 256;
-}
-
 bool overflow_is_infinite(bool negative) {
   const int mode = std::fegetround();
   return mode == FE_TONEAREST || mode == (negative ? FE_DOWNWARD : FE_UPWARD);
@@ -80,7 +75,7 @@ Lanes<double> read_floats(Warp& warp, Operand operand, Type type, int element, b
   } else if (type.kind == Type::Kind::bfloat) {
     fill([](std::uint32_t bits) { return from_bf16(bits); });
   } else if (type.kind == Type::Kind::e5m2) {
-    fill([](std::uint32_t bits) { return from_f16(bits << 8); });
+    fill([](std::uint32_t bits) { return from_e5m2(bits); });
   } else {
     fill(from_e4m3);
   }

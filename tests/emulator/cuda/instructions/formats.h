@@ -18,6 +18,14 @@ inline float from_f16(std::uint32_t bits) {
   return std::bit_cast<float>((subnormal & is_subnormal) | (normal & ~is_subnormal) | (bits & 0x8000) << 16);
 }
 
+/// Both read the low 8 bits.
+inline float from_e5m2(std::uint32_t bits) { return from_f16(bits << 8); }
+
+inline float from_e4m3(std::uint32_t bits) {
+  const std::uint32_t nan = (bits & 0x7F) == 0x7F ? 0x7E00 : 0;
+  return from_f16((bits & 0x80) << 8 | (bits & 0x7F) << 7 | nan) * 256;
+}
+
 /// Element `element` of an operand of any float type, exactly. `flush` turns subnormals into zeros.
 Lanes<double> read_floats(Warp& warp, Operand operand, Type type, int element, bool flush);
 

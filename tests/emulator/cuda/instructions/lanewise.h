@@ -15,6 +15,8 @@ using u64 = std::uint64_t;
 template <class T>
 inline constexpr int width_of = 8 * sizeof(T);
 
+inline void no_effect(Warp&, const Instruction&, Mask) {}
+
 /// The low bits of `value` that `type` covers, extended by its sign if it has one.
 inline u64 extend(u64 value, Type type) {
   const int spare = 64 - type.width * type.packed;

@@ -1,4 +1,4 @@
-// ldmatrix and mma.sync. In a fragment, lane 4g + t holds columns 2t and 2t + 1 of row g of each 8x8 piece.
+// ldmatrix, stmatrix and mma.sync. In a fragment, lane 4g + t holds columns 2t and 2t + 1 of row g of each 8x8 piece.
 
 #include <cstring>
 
@@ -15,11 +15,20 @@ namespace {
 
 constexpr int side = 8;
 
-/// `mode` is the number of matrices.
+using Matrix = std::array<std::array<std::uint16_t, side>, side>;
+constexpr int row_bytes = sizeof(Matrix) / side;
+
+Matrix transposed(const Matrix& matrix) {
+  Matrix result;  // Every element is set.
+  for (int row = 0; row < side; ++row) {
+    for (int column = 0; column < side; ++column) result[row][column] = matrix[column][row];
+  }
+  return result;
+}
+
+/// In both of these, `mode` is the number of matrices.
 template <bool Transposed>
 void load_matrices(Warp& warp, const Instruction& instruction, Mask) {
-  using Matrix = std::array<std::array<std::uint16_t, side>, side>;
-  constexpr int row_bytes = sizeof(Matrix) / side;
   Block& block = *warp.block;
   const auto count = static_cast<int>(instruction.mode);
   std::array<Matrix, 4> matrices;  // Those used are filled.
@@ -29,11 +38,24 @@ void load_matrices(Warp& warp, const Instruction& instruction, Mask) {
     std::memcpy(&matrices[lane / side][lane % side], &block.shared[offsets[lane]], row_bytes);
   }
   for (int i = 0; i < count; ++i) {
-    Matrix matrix = matrices[i];
-    for (int row = 0; Transposed && row < side; ++row) {
-      for (int column = 0; column < side; ++column) matrix[row][column] = matrices[i][column][row];
-    }
+    const Matrix matrix = Transposed ? transposed(matrices[i]) : matrices[i];
     warp.lanes<u32>(instruction.operands[i]) = std::bit_cast<Lanes<u32>>(matrix);
+  }
+}
+
+template <bool Transposed>
+void store_matrices(Warp& warp, const Instruction& instruction, Mask) {
+  Block& block = *warp.block;
+  for (int i = 0; i < static_cast<int>(instruction.mode); ++i) {
+    const auto held = std::bit_cast<Matrix>(warp.lanes<u32>(instruction.operands[i + 1]));
+    const Matrix matrix = Transposed ? transposed(held) : held;
+    for (int row = 0; row < side; ++row) {
+      const int lane = i * side + row;
+      const u64 address = address_in(warp, instruction.operands[0], instruction.offsets[0], lane);
+      const u32 offset = block.locate_shared(instruction.space, address, row_bytes, row_bytes, warp.thread(lane));
+      block.races.write(warp.thread(lane), offset, row_bytes, RaceDetector::Write::plain);
+      std::memcpy(&block.shared[offset], &matrix[row], row_bytes);
+    }
   }
 }
 
@@ -99,10 +121,16 @@ void multiply(Warp& warp, const Instruction& instruction, Mask) {
   }
 }
 
-Handler decode_load(Decoder& d) {
+Handler decode_transfer(Decoder& d) {
   const int choice = d.take_one_of({"x1", "x2", "x4"});
   if (choice < 0 || !d.take("m8n8") || d.instruction.type.width != 16) return nullptr;
   d.instruction.mode = 1 << choice;
+  if (d.is("stmatrix")) {
+    d.require_sm(90);
+    d.instruction.space = d.address(d.take_space());
+    d.values({Type::Kind::ieee, 16, 2}, d.instruction.mode);
+    return d.take("trans") ? store_matrices<true> : store_matrices<false>;
+  }
   d.values({Type::Kind::ieee, 16, 2}, d.instruction.mode);
   d.instruction.space = d.address(d.take_space());
   return d.take("trans") ? load_matrices<true> : load_matrices<false>;
@@ -125,10 +153,10 @@ Handler decode_product(Decoder& d) {
 }  // namespace
 
 Handler decode_matrix(Decoder& d) {
-  if (!(d.is("ldmatrix") || d.is("mma")) || !d.take("sync") || !d.take("aligned")) return nullptr;
+  if (!(d.is("ldmatrix") || d.is("stmatrix") || d.is("mma")) || !d.take("sync") || !d.take("aligned")) return nullptr;
   d.require_sm(75);
   d.instruction.flow = Flow::whole_warp;
-  return d.is("mma") ? decode_product(d) : decode_load(d);
+  return d.is("mma") ? decode_product(d) : decode_transfer(d);
 }
 
 }  // namespace attnjit::emulator

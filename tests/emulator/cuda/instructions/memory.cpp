@@ -88,7 +88,8 @@ Handler transfer(bool loads, int count) {
 
 /// Blocks run one at a time and every access takes effect at once, so no ordering is left to ask for.
 void ignore_ordering(Decoder& d) {
-  d.ignore({"volatile", "weak", "relaxed", "acquire", "release", "acq_rel", "sc", "cta", "gpu", "gl", "sys"});
+  d.ignore(
+      {"volatile", "weak", "relaxed", "acquire", "release", "acq_rel", "sc", "cta", "cluster", "gpu", "gl", "sys"});
 }
 
 Handler decode_transfer(Decoder& d) {
@@ -237,7 +238,24 @@ Handler decode_space_test(Decoder& d) {
   }
 }
 
-void no_effect(Warp&, const Instruction&, Mask) {}
+void fence_proxy(Warp& warp, const Instruction&, Mask) { warp.block->races.fence_proxy(warp.index); }
+
+Handler decode_fence(Decoder& d) {
+  ignore_ordering(d);
+  if (d.take("mbarrier_init")) d.require_sm(90);
+  if (!d.take("proxy")) return no_effect;
+  d.require_sm(90);
+  if (!d.take("async")) return nullptr;
+  return d.take_space() == Space::global ? no_effect : fence_proxy;
+}
+
+/// A cache policy means nothing here.
+Handler decode_policy(Decoder& d) {
+  d.ignore_cache_hints();
+  d.operands({b64});
+  if (d.arguments_left() > 0) d.operands({f32});
+  return d.take("fractional") ? no_effect : nullptr;
+}
 
 }  // namespace
 
@@ -246,12 +264,14 @@ Handler decode_memory(Decoder& d) {
   if (d.is("atom") || d.is("red")) return decode_atomic(d);
   if (d.is("cvta")) return decode_address_conversion(d);
   if (d.is("isspacep")) return decode_space_test(d);
-  if (d.is("membar") || d.is("fence")) {
-    ignore_ordering(d);
-    return no_effect;
+  if (d.is("membar") || d.is("fence")) return decode_fence(d);
+  if (d.is("createpolicy")) return decode_policy(d);
+  if (d.is("griddepcontrol")) {  // A launch starts only when the one before it has ended.
+    d.require_sm(90);
+    return d.take_one_of({"wait", "launch_dependents"}) < 0 ? nullptr : no_effect;
   }
   if (d.is("prefetch")) {
-    d.ignore({"L1", "L2"});
+    d.ignore({"L1", "L2", "tensormap"});
     d.ignore_cache_hints();
     d.address(d.take_space());
     return no_effect;

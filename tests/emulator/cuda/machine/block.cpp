@@ -12,6 +12,10 @@ namespace {
 
 /// A block that runs longer is taken to be spinning on something that will never come.
 constexpr std::int64_t most_instructions = std::int64_t{1} << 28;
+/// The first block of a persistent grid may draw all of the work.
+constexpr std::int64_t most_persistent_instructions = std::int64_t{1} << 32;
+/// How often every poll may fail, with no mbarrier changing, before the block is taken to be stuck.
+constexpr int most_idle_rounds = 200;
 
 Dimensions unflatten(std::uint64_t index, const Dimensions& sides) {
   return {static_cast<std::uint32_t>(index % sides[0]), static_cast<std::uint32_t>(index / sides[0] % sides[1]),
@@ -29,7 +33,8 @@ std::string describe(Fault::Kind kind) {
                                 "shared-memory race",
                                 "deadlock",
                                 "illegal instruction",
-                                "trap"};
+                                "trap",
+                                "asynchronous operation in flight"};
   return names.at(static_cast<std::size_t>(kind));
 }
 
@@ -44,7 +49,9 @@ Block::Block(const Launch& of_launch, GlobalMemory& memory, Schedule chosen)
       shared(program.static_shared_bytes + launch.dynamic_shared_bytes),
       local(program.local_bytes * launch.threads()),
       warps((launch.threads() + warp_size - 1) / warp_size),
-      races(shared.size(), program.smallest_shared_write, static_cast<int>(warps.size())) {
+      races(shared.size(), program.smallest_shared_write, static_cast<int>(warps.size()),
+            program.has_asynchronous_units),
+      mbarriers(*this) {
   Warp::Row unset{};
   unset.words.fill(~0U);
   for (Warp& warp : warps) {
@@ -80,6 +87,9 @@ void Block::fill_constant_rows(Warp& warp) const {
 void Block::run(const Dimensions& index) {
   races.start_block();
   barriers = {};
+  mbarriers.start_block();
+  warpgroups.start_block(warps.size(), program.entry_registers);
+  if (program.has_products) std::ranges::fill(shared, std::byte{0xFF});  // A wgmma may read what nothing wrote.
   std::ranges::fill(local, std::byte{0xFF});
   for (Warp& warp : warps) {
     const int threads = std::min(warp_size, static_cast<int>(launch.threads()) - warp.thread(0));
@@ -90,6 +100,7 @@ void Block::run(const Dimensions& index) {
   turn_ = schedule.warps == Schedule::Order::descending ? 0 : warps.size() - 1;
   try {
     run_warps();
+    finish();
   } catch (const Fault& fault) {
     const Warp& warp = warps[turn_];
     throw Fault(fault.kind, fault.lane,
@@ -115,27 +126,86 @@ Warp* Block::next_warp() {
   return nullptr;
 }
 
+/// For when no warp can run. A poll need not be in a loop, so its failure is not yet a deadlock.
+bool Block::wake_pollers() {
+  if (std::ranges::none_of(warps, [](const Warp& warp) { return warp.failed_poll.barrier != nullptr; })) return false;
+  if (mbarriers.land_one()) return true;
+  const bool any_asleep = std::ranges::any_of(warps, &Warp::asleep);
+  if (!any_asleep && mbarriers.count_idle_round() > most_idle_rounds) return false;
+  for (Warp& warp : warps) {
+    warp.asleep = false;  // First only the lanes that held back go on.
+    if (!any_asleep) warp.wake();
+  }
+  return true;
+}
+
 void Block::run_warps() {
+  const std::int64_t limit = program.has_asynchronous_units ? most_persistent_instructions : most_instructions;
   std::int64_t spent = 0;
-  while (Warp* const warp = next_warp()) {
-    spent += warp->run(schedule.turn);
-    if (spent > most_instructions && warp->alive != 0) {
-      throw Fault(Fault::Kind::deadlock, std::countr_zero(warp->alive),
-                  "the block is still running after " + std::to_string(most_instructions) + " warp instructions");
+  do {
+    while (Warp* const warp = next_warp()) {
+      spent += warp->run(schedule.turn);
+      if (spent > limit && warp->alive != 0) {
+        throw Fault(Fault::Kind::deadlock, std::countr_zero(warp->alive),
+                    "the block is still running after " + std::to_string(limit) + " warp instructions");
+      }
+    }
+  } while (live_warps_ != 0 && wake_pollers());
+  if (live_warps_ != 0) report_deadlock();
+}
+
+/// The next block may be given this shared memory at once.
+void Block::finish() {
+  if (mbarriers.has_copies_in_transit()) {
+    throw Fault(Fault::Kind::in_flight, 0, "the block ends before a copy to shared memory has been waited for");
+  }
+  for (Warp& warp : warps) {
+    for (const PendingStore& store : warp.stores) {
+      if (store.is_reading) {
+        blame(warp, Fault::Kind::in_flight, store.lane, "the block ends before a bulk store has been waited for");
+      }
+      if (store.land) store.land();
+    }
+    if (warpgroups.is_behind(warp)) {
+      blame(warp, Fault::Kind::illegal, 0, "skipped a wgmma or setmaxnreg that others in its warpgroup ran");
     }
   }
-  if (live_warps_ == 0) return;
-  // A warp whose lanes cannot meet is the cause, and those waiting for it at a barrier only the effect.
+}
+
+void Block::blame(const Warp& warp, Fault::Kind kind, int lane, const std::string& detail) {
+  turn_ = warp.index;
+  throw Fault(kind, lane, detail);
+}
+
+/// Causes are looked for before their effects: most warps only wait for the one that is stuck.
+void Block::report_deadlock() {
+  constexpr Fault::Kind deadlock = Fault::Kind::deadlock;
   for (Warp& warp : warps) {
-    if (warp.alive == 0 || warp.parked) continue;
-    turn_ = warp.index;
+    if (warpgroups.lacks_registers(warp))
+      blame(warp, deadlock, 0, "setmaxnreg.inc waits for registers that nobody frees");
+    if (warp.alive == 0 || warp.parked || warp.failed_poll.barrier != nullptr) continue;
     warp.current = &program.code[warp.paths.back().position];
-    throw Fault(Fault::Kind::deadlock, std::countr_zero(warp.paths.back().lanes),
-                "waits for lanes of its warp that wait at PTX line " +
-                    std::to_string(program.code[warp.paths.front().position].line));
+    blame(warp, deadlock, std::countr_zero(warp.paths.back().lanes),
+          "waits for lanes of its warp that wait at PTX line " +
+              std::to_string(program.code[warp.paths.front().position].line));
   }
-  turn_ = std::countr_zero(live_warps_);
-  throw Fault(Fault::Kind::deadlock, std::countr_zero(warps[turn_].alive), "too few threads reach the barrier");
+  const auto poller = std::ranges::find_if(warps, [](const Warp& warp) { return warp.failed_poll.barrier != nullptr; });
+  if (poller == warps.end()) {
+    const Warp& first = warps[std::countr_zero(live_warps_)];
+    blame(first, deadlock, std::countr_zero(first.alive), "too few threads reach the barrier");
+  }
+  std::string waits;
+  std::string previous;
+  for_each_lane(live_warps_, [&](int index) {
+    Warp& warp = warps[index];
+    const Mbarrier* const barrier = warp.failed_poll.barrier;
+    if (barrier != nullptr) warp.current = warp.failed_poll.instruction;
+    const std::string wait = " waits at PTX line " + std::to_string(warp.current->line) + " for " +
+                             (barrier != nullptr ? barrier->describe() : "a barrier");
+    if (wait != previous) waits += (waits.empty() ? "warp " : "; warp ") + std::to_string(index) + wait;
+    previous = wait;
+  });
+  blame(*poller, deadlock, poller->failed_poll.lane, waits);
 }
 
 void Block::try_release(Barrier& barrier) {
@@ -188,6 +258,18 @@ Lanes<std::uint32_t> Block::read_shared(Warp& warp, const Instruction& instructi
   }
   races.read(warp.index, active, offsets, bytes);
   return offsets;
+}
+
+std::uint32_t Block::locate_shared(Space space, std::uint64_t address, std::uint32_t bytes, int alignment, int thread) {
+  const std::byte* const place = locate(space, address, 1, thread);
+  if (space != Space::shared) throw Fault(Fault::Kind::out_of_bounds, thread % warp_size, "the address is not shared");
+  const std::uint32_t offset = shared_offset(place);
+  const bool aligned = address % alignment == 0;
+  if (aligned && bytes <= shared.size() - offset) return offset;
+  throw Fault(aligned ? Fault::Kind::out_of_bounds : Fault::Kind::misaligned, thread % warp_size,
+              std::to_string(bytes) + " bytes at shared byte " + std::to_string(offset) + " of " +
+                  std::to_string(shared.size()) +
+                  (aligned ? "" : " need an alignment of " + std::to_string(alignment)));
 }
 
 void Block::reject_access(Space space, std::uint64_t address, int bytes, int thread) const {

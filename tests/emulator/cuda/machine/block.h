@@ -3,12 +3,16 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <vector>
 
+#include "fault.h"
 #include "machine/global_memory.h"
 #include "machine/launch.h"
+#include "machine/mbarriers.h"
 #include "machine/race_detector.h"
 #include "machine/warp.h"
+#include "machine/warpgroups.h"
 
 namespace attnjit::emulator {
 
@@ -21,7 +25,7 @@ struct Block {
     std::uint32_t voters = 0;            ///< For bar.red.
     std::uint32_t votes = 0;
     Handler on_release = nullptr;  ///< Called for each waiting warp, while the counts still stand.
-    RaceDetector::Clock clock{};
+    RaceDetector::Clock clock;
   };
 
   Block(const Launch& of_launch, GlobalMemory& memory, Schedule chosen);
@@ -60,6 +64,9 @@ struct Block {
   /// Checks and records a whole warp's read of shared memory. Returns offsets into `shared`, zero for idle lanes.
   Lanes<std::uint32_t> read_shared(Warp& warp, const Instruction& instruction, Operand base, Mask active, int bytes);
 
+  /// The offset of a range that must lie in shared memory, whose address is in `space`.
+  std::uint32_t locate_shared(Space space, std::uint64_t address, std::uint32_t bytes, int alignment, int thread);
+
   std::uint32_t shared_offset(const std::byte* place) const {
     return static_cast<std::uint32_t>(place - shared.data());
   }
@@ -75,6 +82,8 @@ struct Block {
   std::vector<Warp> warps;
   RaceDetector races;
   std::array<Barrier, 16> barriers;
+  Mbarriers mbarriers;
+  Warpgroups warpgroups;
 
  private:
   static void resolve(Space& space, std::uint64_t& address) {
@@ -97,7 +106,12 @@ struct Block {
 
   void fill_constant_rows(Warp& warp) const;
   Warp* next_warp();
+  bool wake_pollers();
   void run_warps();
+  void finish();
+  /// Throws a fault on behalf of a warp that is not running.
+  [[noreturn]] void blame(const Warp& warp, Fault::Kind kind, int lane, const std::string& detail);
+  [[noreturn]] void report_deadlock();
 
   Mask live_warps_ = 0;
   std::size_t turn_ = 0;  ///< The warp that ran last.

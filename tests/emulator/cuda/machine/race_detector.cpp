@@ -7,12 +7,37 @@
 #include "fault.h"
 
 namespace attnjit::emulator {
+namespace {
 
-RaceDetector::RaceDetector(std::size_t bytes, int cell_bytes, int warps)
+using Time = RaceDetector::Time;
+
+void join(RaceDetector::Clock& clock, const RaceDetector::Clock& other, int agents) {
+  for (int i = 0; i < agents; ++i) {
+    clock.seen[i] = std::max(clock.seen[i], other.seen[i]);
+    clock.fenced[i] = std::max(clock.fenced[i], other.fenced[i]);
+  }
+}
+
+Time latest(const Time* times, std::size_t count) {
+  Time result = 0;
+  for (std::size_t i = 0; i < count; ++i) result = std::max(result, times[i]);
+  return result;
+}
+
+std::size_t chunks_in(std::size_t bytes) { return (bytes + RaceDetector::chunk_bytes - 1) / RaceDetector::chunk_bytes; }
+
+std::string thread_name(int thread) { return "thread " + std::to_string(thread); }
+
+}  // namespace
+
+RaceDetector::RaceDetector(std::size_t bytes, int cell_bytes, int warps, bool has_asynchronous_units)
     : cell_shift_(std::countr_zero(static_cast<unsigned>(cell_bytes))),
+      has_units_(has_asynchronous_units),
       written_at_(bytes / cell_bytes + 1),
       writer_(written_at_.size()),
-      warps_(warps) {
+      is_whole_(has_units_ ? chunks_in(bytes) : 0),
+      warps_(warps),
+      unit_read_at_(has_units_ ? 2 * warps : 0) {
   for (WarpState& state : warps_) {
     state.read_at.resize(written_at_.size());
     state.readers.resize(written_at_.size());
@@ -20,8 +45,13 @@ RaceDetector::RaceDetector(std::size_t bytes, int cell_bytes, int warps)
 }
 
 void RaceDetector::start_block() {
-  synchronise_block();
-  block_start_ = now_;
+  block_start_ = tick();
+  for (WarpState& state : warps_) {
+    state.clock.seen.fill(now_);
+    state.settled = now_;
+  }
+  agents_ = has_units_ ? first_mbarrier() : static_cast<int>(warps_.size());
+  mbarrier_offsets_.clear();
   std::replace(written_at_.begin(), written_at_.end(), in_flight, Time{0});
 }
 
@@ -34,7 +64,7 @@ void RaceDetector::read_cells(int warp, Mask lanes, const Lanes<std::uint32_t>& 
   Mask* const readers = state.readers.data();
   const Time start = block_start_;
   const Time span = state.settled - start;
-  const Time synchronised = state.clock[warp];
+  const Time synchronised = state.clock.seen[warp];
   const Time now = now_;
   const int shift = cell_shift_;
   std::array<Time, Count> newest_write{};  // Counted from `start`, so an unwritten cell wraps and looks newest.
@@ -83,7 +113,14 @@ void RaceDetector::write_cells(int thread, std::size_t first, Write kind) {
     const Time* const read_at = &state.read_at[first];
     for (int i = 0; i < Count; ++i) last_access[i] = std::max(last_access[i], read_at[i]);
   }
-  if (kind == Write::atomic || std::ranges::max(last_access) >= warps_[thread / warp_size].settled) {
+  const int warp = thread / warp_size;
+  if (has_units_) {
+    const auto offset = static_cast<std::uint32_t>(first << cell_shift_);
+    check_last_unit_reads(thread, offset, Count << cell_shift_);
+    is_whole_[offset / chunk_bytes] = Count << cell_shift_ == chunk_bytes;
+  }
+  if (kind == Write::atomic ||
+      (std::ranges::max(last_access) >= warps_[warp].settled && !is_all_ordered(warp, first, Count))) {
     for (int i = 0; i < Count; ++i) check_write(thread, first + i, kind);
   }
   std::fill_n(&written_at_[first], Count, kind == Write::asynchronous ? in_flight : now_);
@@ -105,47 +142,113 @@ void RaceDetector::write(int thread, std::uint32_t offset, int bytes, Write kind
   }
 }
 
-void RaceDetector::land(int thread, std::uint32_t offset, int bytes) {
-  std::fill_n(&written_at_[offset >> cell_shift_], bytes >> cell_shift_, now_);
-  std::fill_n(&writer_[offset >> cell_shift_], bytes >> cell_shift_, thread);
+void RaceDetector::stamp(std::uint32_t offset, std::uint32_t bytes, Time time, int writer) {
+  std::fill_n(&written_at_[offset >> cell_shift_], bytes >> cell_shift_, time);
+  std::fill_n(&writer_[offset >> cell_shift_], bytes >> cell_shift_, writer);
+  if (has_units_) std::fill_n(&is_whole_[offset / chunk_bytes], chunks_in(bytes), bytes >= chunk_bytes);
+}
+
+void RaceDetector::land(int thread, std::uint32_t offset, int bytes) { stamp(offset, bytes, now_, thread); }
+
+int RaceDetector::add_mbarrier(int thread, std::uint32_t offset) {
+  if (agents_ == std::tuple_size_v<Times>) {
+    throw Fault(Fault::Kind::illegal, thread % warp_size, "so many mbarriers are not emulated");
+  }
+  mbarrier_offsets_.push_back(offset);
+  return agents_++;
+}
+
+void RaceDetector::reserve(int thread, std::uint32_t offset, std::uint32_t bytes, int mbarrier, Content content) {
+  const std::size_t first = offset >> cell_shift_;
+  const std::size_t count = bytes >> cell_shift_;
+  check_last_unit_reads(thread, offset, bytes);
+  if (!is_all_ordered(thread / warp_size, first, count)) {
+    for (std::size_t i = 0; i < count; ++i) check_write(thread, first + i, Write::asynchronous);
+  }
+  stamp(offset, bytes, in_flight, mbarrier * warp_size + static_cast<int>(content));
+}
+
+void RaceDetector::land_on(int mbarrier, std::uint32_t offset, std::uint32_t bytes, Content content) {
+  stamp(offset, bytes, now_, mbarrier * warp_size + static_cast<int>(content));
+}
+
+int RaceDetector::agent_of(int warp, Unit unit) const {
+  return static_cast<int>(warps_.size()) + 2 * warp + static_cast<int>(unit);
+}
+
+void RaceDetector::read_chunks(int thread, Unit unit, std::span<const std::uint32_t> offsets) {
+  std::vector<Time>& read_at = unit_read_at_[agent_of(thread / warp_size, unit) - warps_.size()];
+  read_at.resize(is_whole_.size());
+  // Neighbours mostly come from one write, which needs checking only once.
+  Time checked_time = 0;
+  int checked_writer = -1;
+  for (const std::uint32_t offset : offsets) {
+    read_at[offset / chunk_bytes] = now_;
+    const std::size_t first = offset >> cell_shift_;
+    const std::size_t count = is_whole_[offset / chunk_bytes] != 0 ? 1 : chunk_bytes >> cell_shift_;
+    for (std::size_t cell = first; cell < first + count; ++cell) {
+      if (written_at_[cell] == checked_time && writer_[cell] == checked_writer) continue;
+      check_unit_read(thread, unit, cell);
+      checked_time = written_at_[cell];
+      checked_writer = writer_[cell];
+    }
+  }
+}
+
+void RaceDetector::finish_reads(int warp, Unit unit, Time time) {
+  Time& known = warps_[warp].clock.seen[agent_of(warp, unit)];
+  known = std::max(known, time);
+}
+
+void RaceDetector::fence_proxy(int warp) {
+  Clock& clock = warps_[warp].clock;
+  clock.fenced = clock.seen;
+  clock.fenced[warp] = tick();
+}
+
+void RaceDetector::publish(int warp, Clock& clock) {
+  join(clock, warps_[warp].clock, agents_);
+  clock.seen[warp] = tick();
 }
 
 void RaceDetector::release(int warp, Clock& clock) {
   synchronise_warp(warp);
-  for (std::size_t i = 0; i < warps_.size(); ++i) clock[i] = std::max(clock[i], warps_[warp].clock[i]);
+  join(clock, warps_[warp].clock, agents_);
 }
 
 void RaceDetector::acquire(int warp, const Clock& clock) {
-  WarpState& state = warps_[warp];
-  state.settled = now_;
-  for (std::size_t i = 0; i < warps_.size(); ++i) {
-    state.clock[i] = std::max(state.clock[i], clock[i]);
-    state.settled = std::min(state.settled, state.clock[i]);
-  }
+  join(warps_[warp].clock, clock, agents_);
+  settle(warps_[warp]);
+}
+
+/// No barrier waits for the asynchronous units, so with them nothing in a block is ever settled.
+void RaceDetector::settle(WarpState& state) const {
+  const auto first = state.clock.seen.begin();
+  state.settled = has_units_ ? block_start_ : *std::min_element(first, first + std::ssize(warps_));
 }
 
 void RaceDetector::synchronise_block() {
   ++now_;
   for (WarpState& state : warps_) {
-    state.clock.fill(now_);
-    state.settled = now_;
+    std::fill_n(state.clock.seen.begin(), warps_.size(), now_);
+    settle(state);
   }
 }
 
 void RaceDetector::synchronise_warp(int warp) {
-  warps_[warp].clock[warp] = ++now_;
-  acquire(warp, {});
+  warps_[warp].clock.seen[warp] = ++now_;
+  settle(warps_[warp]);
 }
 
 void RaceDetector::synchronise_lanes(int thread, Mask members) {
   ++now_;
-  Clock& clock = warps_[thread / warp_size].lane_clocks[thread % warp_size];
+  Lanes<Time>& clock = warps_[thread / warp_size].lane_clocks[thread % warp_size];
   for (; members != 0; members &= members - 1) clock[std::countr_zero(members)] = now_;
 }
 
 bool RaceDetector::is_ordered(int earlier_thread, Time time, int thread) const {
   const WarpState& state = warps_[thread / warp_size];
-  if (earlier_thread == thread || time < state.clock[earlier_thread / warp_size]) return true;
+  if (earlier_thread == thread || time < state.clock.seen[earlier_thread / warp_size]) return true;
   return earlier_thread / warp_size == thread / warp_size &&
          time < state.lane_clocks[thread % warp_size][earlier_thread % warp_size];
 }
@@ -157,7 +260,7 @@ void RaceDetector::check_read(int thread, std::size_t first, int count) const {
       throw Fault(Fault::Kind::unwritten, thread % warp_size,
                   "nothing has written shared byte " + std::to_string(cell << cell_shift_));
     }
-    if (written_at_[cell] >= state.clock[(writer_[cell] & ~atomic_writer) / warp_size]) {
+    if (written_at_[cell] >= state.clock.seen[(writer_[cell] & ~atomic_writer) / warp_size]) {
       check_last_write(thread, cell, "reads");
     }
   }
@@ -172,28 +275,79 @@ void RaceDetector::check_write(int thread, std::size_t cell, Write kind) const {
   check_last_reads(thread, cell);
 }
 
+/// A quick test, which ignores the order among the lanes of a warp.
+bool RaceDetector::is_all_ordered(int warp, std::size_t first, std::size_t count) const {
+  const Times& seen = warps_[warp].clock.seen;
+  for (std::size_t other = 0; other < warps_.size(); ++other) {
+    if (latest(&warps_[other].read_at[first], count) >= seen[other]) return false;
+  }
+  for (std::size_t cell = first; cell < first + count; ++cell) {
+    if (written_at_[cell] >= seen[(writer_[cell] & ~atomic_writer) / warp_size]) return false;
+  }
+  return true;
+}
+
+void RaceDetector::check_unit_read(int thread, Unit unit, std::size_t cell) const {
+  const int writer = writer_[cell] & ~atomic_writer;
+  const int agent = writer / warp_size;
+  const Time time = written_at_[cell];
+  const char* const verb = unit == Unit::wgmma ? "its wgmma reads" : "its bulk store reads";
+  if (time < block_start_) {
+    if (unit == Unit::bulk_store) check_read(thread, cell, 1);
+    return;
+  }
+  // The lanes of a warp meet at a wgmma.
+  if (unit != Unit::wgmma || agent != thread / warp_size || time == in_flight) check_last_write(thread, cell, verb);
+  const bool by_copy = agent >= first_mbarrier();
+  if (by_copy && static_cast<Content>(writer % warp_size) == Content::bulk_copy) return;
+  if (time < warps_[thread / warp_size].clock.fenced[agent]) return;
+  report(thread, cell, verb, (by_copy ? "cp.async" : thread_name(writer)) + " wrote with no fence.proxy.async since");
+}
+
 void RaceDetector::check_last_write(int thread, std::size_t cell, const char* verb) const {
   const int writer = writer_[cell] & ~atomic_writer;
-  if (written_at_[cell] == in_flight) report(thread, cell, verb, writer, "is copying to and has not waited for");
-  if (!is_ordered(writer, written_at_[cell], thread)) report(thread, cell, verb, writer, "wrote with no barrier since");
+  const bool landed = written_at_[cell] != in_flight;
+  if (landed && is_ordered(writer, written_at_[cell], thread)) return;
+  const int mbarrier = writer / warp_size - first_mbarrier();
+  if (mbarrier < 0) {
+    report(thread, cell, verb,
+           thread_name(writer) + (landed ? " wrote with no barrier since" : " is copying to and has not waited for"));
+  }
+  if (static_cast<Content>(writer % warp_size) == Content::mbarrier) report(thread, cell, verb, "holds an mbarrier");
+  report(thread, cell, verb,
+         "a copy writes, with no wait for its phase of the mbarrier at shared byte " +
+             std::to_string(mbarrier_offsets_[mbarrier]));
 }
 
 void RaceDetector::check_last_reads(int thread, std::size_t cell) const {
-  const Clock& clock = warps_[thread / warp_size].clock;
+  const Times& seen = warps_[thread / warp_size].clock.seen;
   for (std::size_t warp = 0; warp < warps_.size(); ++warp) {
     const Time time = warps_[warp].read_at[cell];
-    if (time < clock[warp]) continue;
+    if (time < seen[warp]) continue;
     for (Mask lanes = warps_[warp].readers[cell]; lanes != 0; lanes &= lanes - 1) {
       const int reader = static_cast<int>(warp) * warp_size + std::countr_zero(lanes);
-      if (!is_ordered(reader, time, thread)) report(thread, cell, "writes", reader, "may still be reading");
+      if (!is_ordered(reader, time, thread))
+        report(thread, cell, "writes", thread_name(reader) + " may still be reading");
     }
   }
 }
 
-void RaceDetector::report(int thread, std::size_t cell, const char* verb, int other, const char* other_did) const {
+void RaceDetector::check_last_unit_reads(int thread, std::uint32_t offset, std::uint32_t bytes) const {
+  for (std::size_t unit = 0; unit < unit_read_at_.size(); ++unit) {
+    if (unit_read_at_[unit].empty()) continue;
+    const Time finished = warps_[thread / warp_size].clock.seen[warps_.size() + unit];
+    const Time* read_at = &unit_read_at_[unit][offset / chunk_bytes];
+    if (latest(read_at, chunks_in(bytes)) < finished) continue;
+    for (; *read_at < finished; ++read_at) offset += chunk_bytes;
+    const std::string reader = static_cast<Unit>(unit % 2) == Unit::wgmma ? "a wgmma" : "a bulk store";
+    report(thread, offset >> cell_shift_, "writes",
+           reader + " of warp " + std::to_string(unit / 2) + " may still be reading");
+  }
+}
+
+void RaceDetector::report(int thread, std::size_t cell, const char* verb, const std::string& conflict) const {
   throw Fault(Fault::Kind::race, thread % warp_size,
-              std::string(verb) + " shared byte " + std::to_string(cell << cell_shift_) + ", which thread " +
-                  std::to_string(other) + " " + other_did);
+              std::string(verb) + " shared byte " + std::to_string(cell << cell_shift_) + ", which " + conflict);
 }
 
 }  // namespace attnjit::emulator

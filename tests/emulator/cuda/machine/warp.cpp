@@ -37,9 +37,18 @@ void Warp::start(Mask threads) {
   alive = threads;
   paths = {{0, threads}};
   for (std::vector<PendingCopy>& pending : copies) pending.clear();
+  stores.clear();
+  products.start(block->program);
+  wake();
 }
 
-bool Warp::can_run() const { return !parked && !std::ranges::all_of(paths, &Path::stalled); }
+void Warp::wake() {
+  asleep = false;
+  failed_poll = {};
+  for (Path& path : paths) path.stalled = false;
+}
+
+bool Warp::can_run() const { return !parked && !asleep && !std::ranges::all_of(paths, &Path::stalled); }
 
 void Warp::add_path(Path path) {
   if (path.lanes == 0) return;
@@ -52,10 +61,22 @@ void Warp::add_path(Path path) {
   }
 }
 
+inline void Warp::execute(Mask active) {
+  if (products.is_watching()) products.observe(*this, *current, active);
+  current->handler(*this, *current, active);
+}
+
+void Warp::poll(Path path, Mask active) {
+  execute(active);
+  add_path({path.position + 1, active});
+  if (asleep) std::ranges::find(paths, path.position + 1, &Path::position)->stalled = true;
+}
+
 /// Executes an instruction that may split, stall, park or end the path.
 void Warp::steer(Path path, Mask active) {
   add_path({path.position + 1, path.lanes & ~active});
   if (current->flow == Flow::branch) return add_path({current->mode, active});
+  if (current->flow == Flow::poll) return poll(path, active);
   if (current->flow == Flow::exit) {
     alive &= ~active;
     for (Path& other : paths) other.stalled = false;
@@ -79,12 +100,14 @@ void Warp::steer(Path path, Mask active) {
     throw Fault(Fault::Kind::illegal, std::countr_zero(active), "the instruction needs all 32 lanes of the warp");
   }
   if ((needed & alive & ~active) != 0) return add_path({path.position, active, true});
-  current->handler(*this, *current, active);
+  execute(active);
   add_path({path.position + 1, active});
 }
 
 std::int64_t Warp::run(std::int64_t budget) {
   const Instruction* const code = block->program.code.data();
+  lanes<std::uint64_t>({wide_clock_row}).fill(clock);
+  lanes<std::uint32_t>({clock_row}).fill(static_cast<std::uint32_t>(clock));
   std::int64_t spent = 0;
   while (spent < budget && can_run()) {
     auto chosen = paths.end() - 1;
@@ -105,9 +128,10 @@ std::int64_t Warp::run(std::int64_t budget) {
         steer(path, active);
         break;
       }
-      current->handler(*this, *current, active);
+      execute(active);
     }
   }
+  clock += spent;
   return spent;
 }
 

@@ -4,14 +4,17 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <type_traits>
 #include <vector>
 
+#include "machine/product_queue.h"
 #include "ptx/program.h"
 
 namespace attnjit::emulator {
 
 struct Block;
+struct Mbarrier;
 
 template <class T>
 using Lanes = std::array<T, warp_size>;
@@ -34,12 +37,28 @@ struct PendingCopy {
   int bytes = 0;
 };
 
+/// A bulk copy to global memory that its thread has not waited for.
+struct PendingStore {
+  int lane = 0;
+  std::uint32_t group = 0;
+  std::uint32_t began = 0;  ///< In the race detector's time.
+  bool is_reading = true;
+  std::function<void()> land;  ///< Empty if it already has.
+};
+
 struct Warp {
   /// Lanes at the same instruction. The earliest path runs first, so those that diverged meet again.
   struct Path {
     std::uint32_t position = 0;
     Mask lanes = 0;
-    bool stalled = false;  ///< At a collective instruction, waiting for other lanes.
+    bool stalled = false;  ///< At a collective instruction, waiting for other lanes, or after a failed poll.
+  };
+
+  /// A test of an mbarrier that failed.
+  struct Poll {
+    const Instruction* instruction = nullptr;
+    const Mbarrier* barrier = nullptr;
+    int lane = 0;
   };
 
   struct alignas(64) Row {
@@ -79,6 +98,8 @@ struct Warp {
   int thread(int lane) const { return index * warp_size + lane; }
   void start(Mask threads);
   bool can_run() const;
+  /// Lets lanes that failed a poll try again.
+  void wake();
   /// Runs until the warp must wait, or has spent about `budget` instructions. Returns how many it ran.
   std::int64_t run(std::int64_t budget);
 
@@ -88,13 +109,21 @@ struct Warp {
   Mask alive = 0;
   std::vector<Path> paths;  ///< Sorted by position, latest first.
   const Instruction* current = nullptr;
-  bool parked = false;  ///< At a block barrier.
+  bool parked = false;  ///< At a block barrier, or waiting for registers.
+  bool asleep = false;  ///< While some lanes poll, the others hold back, so that they can meet again.
+  Poll failed_poll;
+  std::uint64_t clock = 0;  ///< Instructions run.
   Lanes<std::vector<PendingCopy>> copies;
   Lanes<std::uint32_t> committed_groups{};
+  std::vector<PendingStore> stores;
+  Lanes<std::uint32_t> committed_store_groups{};
+  ProductQueue products;
 
  private:
   void blend(Operand operand, const void* values, Mask active);
   void add_path(Path path);
+  void execute(Mask active);
+  void poll(Path path, Mask active);
   void steer(Path path, Mask active);
 };
 

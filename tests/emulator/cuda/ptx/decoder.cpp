@@ -25,13 +25,18 @@ Decoder::Decoder(const Statement& statement, Names& names, Program& program, int
 }
 
 Instruction Decoder::decode() {
-  for (const auto family : {decode_memory, decode_matrix, decode_async_copy, decode_barrier, decode_collective,
+  for (const auto family : {decode_memory, decode_matrix, decode_bulk_copy, decode_mbarrier, decode_async_copy,
+                            decode_warpgroup_product, decode_warpgroup, decode_barrier, decode_collective,
                             decode_comparison, decode_bits, decode_floating, decode_integer}) {
     instruction.handler = family(*this);
     if (instruction.handler != nullptr) break;
   }
   if (instruction.handler == nullptr || !modifiers_.empty()) fail("unknown instruction");
   if (arguments_left() > 0) fail("too many operands in");
+  if (!statement_.arguments.empty() && statement_.arguments[0].kind != Argument::Kind::address) {
+    const std::size_t written = std::max<std::size_t>(statement_.arguments[0].items.size(), 1);
+    instruction.results = static_cast<std::uint8_t>(std::min(written, instruction.operands.size()));
+  }
   return std::move(instruction);
 }
 
@@ -116,6 +121,13 @@ Space Decoder::address(Space space) {
          absolute || names_.space_of(argument.name) != Space::reg ? b64 : b32, true);
   const Space home = absolute ? Space::reg : names_.space_of(argument.name);
   return home == Space::reg ? space : home;
+}
+
+void Decoder::tensor_address(std::size_t rank) {
+  const std::vector<Argument>& coordinates = peek().items;
+  if (coordinates.size() != rank) fail("the number of coordinates is wrong in");
+  address(Space::generic);
+  for (const Argument& coordinate : coordinates) append(coordinate, b32, false);
 }
 
 std::uint32_t Decoder::immediate() {

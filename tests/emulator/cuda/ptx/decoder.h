@@ -50,10 +50,13 @@ class Decoder {
   void result_pair(Type type);
   /// Returns the space that the address is really in: a call's parameters are local.
   Space address(Space space);
+  /// `[map, {coordinates}]`.
+  void tensor_address(std::size_t rank);
   std::uint32_t immediate();
   void literal(std::uint64_t value);
 
   void note_write(Space space, int bytes);
+  Program& program() { return program_; }
 
   Instruction instruction;
 
@@ -76,11 +79,15 @@ class Decoder {
 Handler decode_async_copy(Decoder& decoder);
 Handler decode_barrier(Decoder& decoder);
 Handler decode_bits(Decoder& decoder);
+Handler decode_bulk_copy(Decoder& decoder);
 Handler decode_collective(Decoder& decoder);
 Handler decode_comparison(Decoder& decoder);
 Handler decode_floating(Decoder& decoder);
 Handler decode_integer(Decoder& decoder);
 Handler decode_matrix(Decoder& decoder);
+Handler decode_mbarrier(Decoder& decoder);
 Handler decode_memory(Decoder& decoder);
+Handler decode_warpgroup(Decoder& decoder);
+Handler decode_warpgroup_product(Decoder& decoder);
 
 }  // namespace attnjit::emulator

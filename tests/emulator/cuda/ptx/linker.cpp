@@ -32,7 +32,11 @@ std::optional<std::uint32_t> special_row(std::string_view name) {
                                                                      {"%lanemask_le", lanemask_le_row},
                                                                      {"%lanemask_gt", lanemask_gt_row},
                                                                      {"%lanemask_ge", lanemask_ge_row},
-                                                                     {"%dynamic_smem_size", dynamic_smem_size_row}};
+                                                                     {"%dynamic_smem_size", dynamic_smem_size_row},
+                                                                     {"%clock", clock_row},
+                                                                     {"%clock64", wide_clock_row},
+                                                                     {"%globaltimer_lo", clock_row},
+                                                                     {"%globaltimer", wide_clock_row}};
   const bool has_axis = name.ends_with(".x") || name.ends_with(".y") || name.ends_with(".z");
   for (const auto& [spelling, row] : rows) {
     if (spelling == name.substr(0, name.size() - (has_axis ? 2 : 0)) && has_axis == (row < laneid_row)) {
@@ -42,6 +46,15 @@ std::optional<std::uint32_t> special_row(std::string_view name) {
   return std::nullopt;
 }
 
+/// The most that the kernel's bounds allow, which is what ptxas gives a kernel that uses setmaxnreg.
+int register_limit(const Function& kernel) {
+  constexpr std::uint64_t register_file = 65536;
+  const std::vector<std::uint64_t>& sides = kernel.required_block;
+  const std::uint64_t threads = sides.empty() ? kernel.max_threads : sides[0] * sides[1] * sides[2];
+  const std::uint64_t share = register_file / std::max<std::uint64_t>(threads * kernel.min_blocks, 256) / 8 * 8;
+  return static_cast<int>(kernel.max_registers != 0 ? kernel.max_registers : share);
+}
+
 class Linker : Names {
  public:
   Linker(const Source& source, const Addresses& addresses) : source_(source), addresses_(addresses) {}
@@ -49,6 +62,7 @@ class Linker : Names {
   Program link(const Function& kernel) {
     program_.name = kernel.name;
     program_.max_threads = kernel.max_threads;
+    program_.entry_registers = register_limit(kernel);
     program_.required_block = kernel.required_block;
     Scope module{nullptr, &source_.variables, {}, {}, {}};
     module_ = &module;
@@ -130,7 +144,7 @@ class Linker : Names {
         if (declares(variable, name)) return scope->symbols[name] = define(variable);
       }
     }
-    if (const auto row = special_row(name)) return {Space::reg, 0, false, {*row, false, false}};
+    if (const auto row = special_row(name)) return {Space::reg, 0, false, {*row, *row == wide_clock_row, false}};
     fail("unknown name '" + name + "'");
   }
 

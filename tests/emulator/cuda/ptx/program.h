@@ -10,6 +10,7 @@
 namespace attnjit::emulator {
 
 inline constexpr int warp_size = 32;
+inline constexpr int warpgroup_warps = 4;
 
 /// One bit a lane.
 using Mask = std::uint32_t;
@@ -42,7 +43,9 @@ enum SpecialRow : std::uint8_t {
   lanemask_ge_row,
   dynamic_smem_size_row,
   carry_row,
-  first_free_row,
+  clock_row,
+  wide_clock_row,
+  first_free_row = wide_clock_row + 2,
 };
 
 struct Warp;
@@ -55,9 +58,13 @@ enum class Flow : std::uint8_t {
   members,     ///< Waits for the lanes that its last operand names.
   whole_warp,  ///< Waits for every lane, none of which may have exited.
   barrier,     ///< Waits for every live lane, and may park the warp.
+  poll,        ///< Tests an mbarrier, and sleeps if that fails.
   branch,
   exit,
 };
+
+/// How an instruction may use the registers of a wgmma in flight.
+enum class Role : std::uint8_t { ordinary, move, product };
 
 struct Instruction {
   Handler handler = nullptr;
@@ -65,6 +72,8 @@ struct Instruction {
   Operand guard;
   bool guarded = false;
   Flow flow = Flow::plain;
+  Role role = Role::ordinary;
+  std::uint8_t results = 0;  ///< How many of the first operands it writes.
   Space space = Space::generic;
   bool flush = false;     ///< .ftz
   bool saturate = false;  ///< .sat
@@ -73,7 +82,7 @@ struct Instruction {
   Type source_type;
   std::uint32_t mode = 0;  ///< The handler's own: a comparison, a size, a branch target.
   int line = 0;
-  std::array<std::int64_t, 2> offsets{};  ///< Of the address operands.
+  std::array<std::int64_t, 3> offsets{};  ///< Of the address operands.
   int rounding = 0;                       ///< A <cfenv> mode, under which `rounded` runs.
   Handler rounded = nullptr;
 };
@@ -99,6 +108,9 @@ struct Program {
   std::uint64_t local_bytes = 0;
   std::uint64_t static_shared_bytes = 0;  ///< With the padding that aligns dynamic shared memory.
   int smallest_shared_write = 16;         ///< In bytes: the race detector need not track anything finer.
+  bool has_asynchronous_units = false;    ///< It uses mbarriers, bulk copies or wgmma.
+  bool has_products = false;              ///< It uses wgmma.
+  int entry_registers = 0;                ///< Of each thread, before any setmaxnreg.
   std::uint64_t max_threads = 0;
   std::vector<std::uint64_t> required_block;
 };

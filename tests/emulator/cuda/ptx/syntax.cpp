@@ -146,6 +146,7 @@ class Parser : Tokens {
     } else if (take("[")) {
       result = argument();
       result.kind = Argument::Kind::address;
+      if (take(",")) result.items = argument().items;
       expect("]");
     } else if (peek().empty() || peek() == "-" || is_digit(peek()[0])) {
       result = number();
@@ -263,7 +264,11 @@ class Parser : Tokens {
       function.max_threads = sides[0] * sides[1] * sides[2];
     } else if (name == ".reqntid") {
       function.required_block = sides;
-    } else if (name != ".minnctapersm" && name != ".maxnreg") {
+    } else if (name == ".minnctapersm") {
+      function.min_blocks = sides[0];
+    } else if (name == ".maxnreg") {
+      function.max_registers = sides[0];
+    } else {
       fail("unknown directive '" + name + "'");
     }
   }
@@ -307,6 +312,8 @@ std::optional<Type> type_named(std::string_view name) {
                                                                 {"f64", f64},
                                                                 {"f16x2", {ieee, 16, 2}},
                                                                 {"bf16x2", {bfloat, 16, 2}},
+                                                                {"e4m3", {e4m3, 8}},
+                                                                {"e5m2", {e5m2, 8}},
                                                                 {"e4m3x2", {e4m3, 8, 2}},
                                                                 {"e5m2x2", {e5m2, 8, 2}}};
   for (const auto& [spelling, type] : types) {
@@ -318,7 +325,7 @@ std::optional<Type> type_named(std::string_view name) {
 std::optional<Space> space_named(std::string_view name) {
   if (name == "global") return Space::global;
   if (name == "const") return Space::constant;
-  if (name == "shared" || name == "shared::cta") return Space::shared;
+  if (name == "shared" || name == "shared::cta" || name == "shared::cluster") return Space::shared;
   if (name == "local") return Space::local;
   if (name == "param" || name == "param::entry" || name == "param::func") return Space::param;
   if (name == "reg") return Space::reg;

@@ -42,7 +42,7 @@ struct Argument {
   std::string name;
   std::uint64_t value = 0;  ///< A literal's bits, or the offset from a name.
   bool negated = false;
-  std::vector<Argument> items;
+  std::vector<Argument> items;  ///< Of a list or a pair, or the coordinates in a tensor's address.
 };
 
 struct Variable {
@@ -74,6 +74,8 @@ struct Function {
   std::vector<Variable> results;
   std::vector<Variable> parameters;
   std::uint64_t max_threads = 1024;
+  std::uint64_t min_blocks = 1;  ///< On one multiprocessor.
+  std::uint64_t max_registers = 0;
   std::vector<std::uint64_t> required_block;  ///< Empty, or three sides.
   Statement scope;
 };
