@@ -1,5 +1,7 @@
 // The fence and the groups of wgmma, and setmaxnreg.
 
+#include <algorithm>
+
 #include "instructions/lanewise.h"
 #include "machine/block.h"
 
@@ -28,6 +30,7 @@ Handler decode_registers(Decoder& d) {
   d.instruction.flow = Flow::barrier;
   const u32 count = d.instruction.mode = d.immediate();
   if (count < 24 || count > 256 || count % 8 != 0) d.fail("the count is not allowed in");
+  d.program().entry_registers = std::max(d.program().entry_registers, static_cast<int>(count));
   if (d.take("inc")) return set_registers<&Warpgroups::raise_registers>;
   return d.take("dec") ? set_registers<&Warpgroups::lower_registers> : nullptr;
 }

@@ -35,7 +35,8 @@ RaceDetector::RaceDetector(std::size_t bytes, int cell_bytes, int warps, bool ha
       has_units_(has_asynchronous_units),
       written_at_(bytes / cell_bytes + 1),
       writer_(written_at_.size()),
-      is_whole_(has_units_ ? chunks_in(bytes) : 0),
+      is_whole_(has_units_ ? chunks_in(bytes) : 0, 1),
+      chunk_read_at_(is_whole_.size()),
       warps_(warps),
       unit_read_at_(has_units_ ? 2 * warps : 0) {
   for (WarpState& state : warps_) {
@@ -91,6 +92,7 @@ void RaceDetector::read_cells(int warp, Mask lanes, const Lanes<std::uint32_t>& 
 }
 
 void RaceDetector::read(int warp, Mask lanes, const Lanes<std::uint32_t>& offsets, int bytes) {
+  if (has_units_) for_each_lane(lanes, [&](int lane) { chunk_read_at_[offsets[lane] / chunk_bytes] = now_; });
   switch (bytes >> cell_shift_) {
     case 16:
       return read_cells<16>(warp, lanes, offsets);
@@ -159,10 +161,14 @@ int RaceDetector::add_mbarrier(int thread, std::uint32_t offset) {
 }
 
 void RaceDetector::reserve(int thread, std::uint32_t offset, std::uint32_t bytes, int mbarrier, Content content) {
-  const std::size_t first = offset >> cell_shift_;
-  const std::size_t count = bytes >> cell_shift_;
   check_last_unit_reads(thread, offset, bytes);
-  if (!is_all_ordered(thread / warp_size, first, count)) {
+  const int warp = thread / warp_size;
+  const std::size_t count = std::min<std::size_t>(bytes, chunk_bytes) >> cell_shift_;
+  for (std::uint32_t at = offset; at < offset + bytes; at += chunk_bytes) {
+    const std::size_t first = at >> cell_shift_;
+    // Most tiles are written only whole and read only by wgmma, and then one cell speaks for its chunk.
+    const bool is_simple = is_whole_[at / chunk_bytes] != 0 && chunk_read_at_[at / chunk_bytes] < block_start_;
+    if (is_simple ? is_write_seen(warp, first) : is_all_ordered(warp, first, count)) continue;
     for (std::size_t i = 0; i < count; ++i) check_write(thread, first + i, Write::asynchronous);
   }
   stamp(offset, bytes, in_flight, mbarrier * warp_size + static_cast<int>(content));
@@ -177,21 +183,28 @@ int RaceDetector::agent_of(int warp, Unit unit) const {
 }
 
 void RaceDetector::read_chunks(int thread, Unit unit, std::span<const std::uint32_t> offsets) {
-  std::vector<Time>& read_at = unit_read_at_[agent_of(thread / warp_size, unit) - warps_.size()];
-  read_at.resize(is_whole_.size());
+  std::vector<Time>& stamps = unit_read_at_[agent_of(thread / warp_size, unit) - warps_.size()];
+  stamps.resize(is_whole_.size());
+  Time* const read_at = stamps.data();
+  const Time* const written_at = written_at_.data();
+  const std::uint16_t* const writer = writer_.data();
+  const std::uint8_t* const is_whole = is_whole_.data();
+  const Time now = now_;
+  const int shift = cell_shift_;
   // Neighbours mostly come from one write, which needs checking only once.
   Time checked_time = 0;
   int checked_writer = -1;
+  const auto check = [&](std::size_t cell) {
+    if (written_at[cell] == checked_time && writer[cell] == checked_writer) return;
+    check_unit_read(thread, unit, cell);
+    checked_time = written_at[cell];
+    checked_writer = writer[cell];
+  };
   for (const std::uint32_t offset : offsets) {
-    read_at[offset / chunk_bytes] = now_;
-    const std::size_t first = offset >> cell_shift_;
-    const std::size_t count = is_whole_[offset / chunk_bytes] != 0 ? 1 : chunk_bytes >> cell_shift_;
-    for (std::size_t cell = first; cell < first + count; ++cell) {
-      if (written_at_[cell] == checked_time && writer_[cell] == checked_writer) continue;
-      check_unit_read(thread, unit, cell);
-      checked_time = written_at_[cell];
-      checked_writer = writer_[cell];
-    }
+    read_at[offset / chunk_bytes] = now;
+    check(offset >> shift);
+    if (is_whole[offset / chunk_bytes] != 0) continue;
+    for (int i = 1; i < chunk_bytes >> shift; ++i) check((offset >> shift) + i);
   }
 }
 
@@ -254,15 +267,12 @@ bool RaceDetector::is_ordered(int earlier_thread, Time time, int thread) const {
 }
 
 void RaceDetector::check_read(int thread, std::size_t first, int count) const {
-  const WarpState& state = warps_[thread / warp_size];
   for (std::size_t cell = first; cell < first + count; ++cell) {
     if (written_at_[cell] < block_start_) {
       throw Fault(Fault::Kind::unwritten, thread % warp_size,
                   "nothing has written shared byte " + std::to_string(cell << cell_shift_));
     }
-    if (written_at_[cell] >= state.clock.seen[(writer_[cell] & ~atomic_writer) / warp_size]) {
-      check_last_write(thread, cell, "reads");
-    }
+    if (!is_write_seen(thread / warp_size, cell)) check_last_write(thread, cell, "reads");
   }
 }
 
@@ -275,6 +285,10 @@ void RaceDetector::check_write(int thread, std::size_t cell, Write kind) const {
   check_last_reads(thread, cell);
 }
 
+bool RaceDetector::is_write_seen(int warp, std::size_t cell) const {
+  return written_at_[cell] < warps_[warp].clock.seen[(writer_[cell] & ~atomic_writer) / warp_size];
+}
+
 /// A quick test, which ignores the order among the lanes of a warp.
 bool RaceDetector::is_all_ordered(int warp, std::size_t first, std::size_t count) const {
   const Times& seen = warps_[warp].clock.seen;
@@ -282,7 +296,7 @@ bool RaceDetector::is_all_ordered(int warp, std::size_t first, std::size_t count
     if (latest(&warps_[other].read_at[first], count) >= seen[other]) return false;
   }
   for (std::size_t cell = first; cell < first + count; ++cell) {
-    if (written_at_[cell] >= seen[(writer_[cell] & ~atomic_writer) / warp_size]) return false;
+    if (!is_write_seen(warp, cell)) return false;
   }
   return true;
 }

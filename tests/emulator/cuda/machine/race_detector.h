@@ -50,7 +50,7 @@ class RaceDetector {
 
   /// Returns the agent of a new mbarrier.
   int add_mbarrier(int thread, std::uint32_t offset);
-  /// A write of whole cells that conflicts with every access until it lands.
+  /// A write, of whole chunks or within one, that conflicts with every access until it lands.
   void reserve(int thread, std::uint32_t offset, std::uint32_t bytes, int mbarrier, Content content);
   void land_on(int mbarrier, std::uint32_t offset, std::uint32_t bytes, Content content);
 
@@ -95,6 +95,7 @@ class RaceDetector {
   void settle(WarpState& state) const;
   int agent_of(int warp, Unit unit) const;
   int first_mbarrier() const { return 3 * static_cast<int>(warps_.size()); }
+  bool is_write_seen(int warp, std::size_t cell) const;
   bool is_all_ordered(int warp, std::size_t first, std::size_t count) const;
   void check_unit_read(int thread, Unit unit, std::size_t cell) const;
   void check_last_unit_reads(int thread, std::uint32_t offset, std::uint32_t bytes) const;
@@ -112,6 +113,7 @@ class RaceDetector {
   std::vector<Time> written_at_;
   std::vector<std::uint16_t> writer_;   ///< An agent times 32, plus a lane or a Content.
   std::vector<std::uint8_t> is_whole_;  ///< For each chunk, whether one write covered it, so that its cells agree.
+  std::vector<Time> chunk_read_at_;     ///< The latest ordinary read, by any warp.
   std::vector<WarpState> warps_;
   std::vector<std::vector<Time>> unit_read_at_;  ///< For each unit that has read anything, and each chunk.
   std::vector<std::uint32_t> mbarrier_offsets_;

@@ -46,7 +46,7 @@ std::optional<std::uint32_t> special_row(std::string_view name) {
   return std::nullopt;
 }
 
-/// The most that the kernel's bounds allow, which is what ptxas gives a kernel that uses setmaxnreg.
+/// The most registers that the kernel's bounds allow a thread.
 int register_limit(const Function& kernel) {
   constexpr std::uint64_t register_file = 65536;
   const std::vector<std::uint64_t>& sides = kernel.required_block;
@@ -62,7 +62,6 @@ class Linker : Names {
   Program link(const Function& kernel) {
     program_.name = kernel.name;
     program_.max_threads = kernel.max_threads;
-    program_.entry_registers = register_limit(kernel);
     program_.required_block = kernel.required_block;
     Scope module{nullptr, &source_.variables, {}, {}, {}};
     module_ = &module;
@@ -80,6 +79,7 @@ class Linker : Names {
     }
     const std::uint64_t dynamic_offset = place(program_.static_shared_bytes, 0, dynamic_alignment_);
     for (const std::size_t index : dynamic_literals_) program_.literals[index].bits += dynamic_offset;
+    program_.entry_registers = std::min(program_.entry_registers, register_limit(kernel));
     return std::move(program_);
   }
 

@@ -110,7 +110,7 @@ struct Program {
   int smallest_shared_write = 16;         ///< In bytes: the race detector need not track anything finer.
   bool has_asynchronous_units = false;    ///< It uses mbarriers, bulk copies or wgmma.
   bool has_products = false;              ///< It uses wgmma.
-  int entry_registers = 0;                ///< Of each thread, before any setmaxnreg.
+  int entry_registers = 0;                ///< As in ptxas: the largest setmaxnreg, within the launch bounds.
   std::uint64_t max_threads = 0;
   std::vector<std::uint64_t> required_block;
 };

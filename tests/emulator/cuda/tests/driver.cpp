@@ -127,3 +127,12 @@ TEST_CASE("events have a time only once they are recorded") {
   REQUIRE_OK(cuEventElapsedTime(&milliseconds, start, end));
   CHECK(milliseconds >= 0);
 }
+
+TEST_CASE("words are set within their allocation") {
+  const Gpu gpu;
+  const CUdeviceptr data = upload({1, 2, 3});
+  REQUIRE_OK(cuMemsetD32Async(data + 4, 0x12345678, 2, nullptr));
+  CHECK(download(data, 3) == Words{1, 0x12345678, 0x12345678});
+  CHECK(cuMemsetD32Async(data + 4, 0, 3, nullptr) == CUDA_ERROR_INVALID_VALUE);
+  CHECK(cuMemsetD32Async(data + 2, 0, 1, nullptr) == CUDA_ERROR_INVALID_VALUE);
+}

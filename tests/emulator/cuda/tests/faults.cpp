@@ -11,20 +11,8 @@ void check_faults(const std::string& body, const std::vector<std::string>& repor
   const std::string cubin = compile("extern __shared__ volatile unsigned s[];\n" + body);
   Words data(64);
   std::iota(data.begin(), data.end(), 100);
-  for (int schedule = 0; schedule < 4; ++schedule) {
-    CAPTURE(schedule);
-    const Outcome correct = run(cubin, data, 0, 64, schedule);
-    CHECK(correct.report == std::string());
-    CHECK(correct.data == Words(data.rbegin(), data.rend()));
-    int n = 0;
-    for (const std::string& expected : reports) {
-      const Outcome faulty = run(cubin, data, ++n, 64, schedule);
-      INFO("fault ", n, ": ", faulty.report);
-      CHECK(faulty.result != CUDA_SUCCESS);
-      CHECK(faulty.report.find(expected) != std::string::npos);
-      CHECK(faulty.report.find("kernel kernel, block (0,0,0), thread (") != std::string::npos);
-    }
-  }
+  check_planted_faults([&](int n, int schedule) { return run(cubin, data, n, 64, schedule); },
+                       Words(data.rbegin(), data.rend()), reports);
 }
 
 }  // namespace

@@ -43,11 +43,11 @@ Gpu::~Gpu() {
   cuDevicePrimaryCtxRelease(0);
 }
 
-CUfunction load(const std::string& image) {
+CUfunction load(const std::string& image, const char* name) {
   CUmodule module = nullptr;
   CUfunction kernel = nullptr;
   REQUIRE_OK(cuModuleLoadData(&module, image.c_str()));
-  REQUIRE_OK(cuModuleGetFunction(&kernel, module, "kernel"));
+  REQUIRE_OK(cuModuleGetFunction(&kernel, module, name));
   return kernel;
 }
 
@@ -70,21 +70,44 @@ CUresult launch(CUfunction kernel, CUdeviceptr data, int n, unsigned threads, un
   return cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, parameters.data(), nullptr);
 }
 
-Outcome run(const std::string& image, const Words& data, int n, unsigned threads, int schedule, unsigned blocks) {
-  const Gpu gpu("sm_89", schedule);
-  CUfunction kernel = load(image);
-  const CUdeviceptr address = upload(data);
+Outcome overhear(const std::function<CUresult()>& call) {
   std::FILE* const log = std::tmpfile();
   REQUIRE(log != nullptr);
   const int original = dup(STDERR_FILENO);
   dup2(fileno(log), STDERR_FILENO);
   Outcome outcome;
-  outcome.result = launch(kernel, address, n, threads, blocks, 1024);
+  outcome.result = call();
   dup2(original, STDERR_FILENO);
   close(original);
   outcome.report.resize(1000);
   outcome.report.resize(pread(fileno(log), outcome.report.data(), outcome.report.size(), 0));
   std::fclose(log);
+  return outcome;
+}
+
+void check_planted_faults(const std::function<Outcome(int n, int schedule)>& attempt, const Words& expected,
+                          const std::vector<std::string>& reports) {
+  for (int schedule = 0; schedule < 4; ++schedule) {
+    CAPTURE(schedule);
+    const Outcome correct = attempt(0, schedule);
+    CHECK(correct.report == std::string());
+    CHECK(correct.data == expected);
+    int n = 0;
+    for (const std::string& report : reports) {
+      const Outcome faulty = attempt(++n, schedule);
+      INFO("fault ", n, ": ", faulty.report);
+      CHECK(faulty.result != CUDA_SUCCESS);
+      CHECK(faulty.report.find(report) != std::string::npos);
+      CHECK(faulty.report.find(", block (0,0,0), thread (") != std::string::npos);
+    }
+  }
+}
+
+Outcome run(const std::string& image, const Words& data, int n, unsigned threads, int schedule, unsigned blocks) {
+  const Gpu gpu("sm_89", schedule);
+  CUfunction kernel = load(image);
+  const CUdeviceptr address = upload(data);
+  Outcome outcome = overhear([&] { return launch(kernel, address, n, threads, blocks, 1024); });
   if (outcome.result == CUDA_SUCCESS) outcome.data = download(address, data.size());
   return outcome;
 }

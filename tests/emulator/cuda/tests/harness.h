@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,7 @@ struct Gpu {
   ~Gpu();
 };
 
-CUfunction load(const std::string& image);
+CUfunction load(const std::string& image, const char* name = "kernel");
 CUdeviceptr upload(const Words& words);
 Words download(CUdeviceptr address, std::size_t count);
 CUresult launch(CUfunction kernel, CUdeviceptr data, int n, unsigned threads, unsigned blocks = 1,
@@ -32,6 +33,14 @@ struct Outcome {
   std::string report;  ///< What went to stderr.
   Words data;
 };
+
+/// Makes a driver call, and collects what it prints.
+Outcome overhear(const std::function<CUresult()>& call);
+
+/// Under every schedule, `attempt(0, schedule)` must give `expected`, and `attempt(n, schedule)` must fail and print
+/// `reports[n - 1]`.
+void check_planted_faults(const std::function<Outcome(int n, int schedule)>& attempt, const Words& expected,
+                          const std::vector<std::string>& reports);
 
 /// Runs with 1 KiB of dynamic shared memory, in a context of its own.
 Outcome run(const std::string& image, const Words& data, int n, unsigned threads, int schedule = 0,

@@ -20,46 +20,56 @@ INSTRUCTIONS = {
 }
 
 
-@functools.cache
-def compiled(architecture: str) -> Any:
+def build(name: str, architecture: str, types: dict[str, str], sizes: dict[str, int], warps: int) -> Any:
+    import triton_kernels
     from triton.backends.compiler import GPUTarget
-    from triton_attention import attention, hopper_attention
 
-    rows, keys, warps = TILES[architecture]
-    sizes = {"HEAD": HEAD, "ROWS": rows, "KEYS": keys}
-    rest = {"tokens": "i32", "scale": "fp32"} | dict.fromkeys(sizes, "constexpr")
-    if architecture == "sm_80":
-        tensors = {"q": "*fp16", "k": "*fp16", "v": "*fp16", "out": "*fp32"}
-        aligned = {(index,): [["tt.divisibility", 16]] for index in range(4)}
-        source = triton.compiler.ASTSource(attention, tensors | rest, sizes, aligned)
-    else:
-        boxes = {"q": ("fp16", rows), "k": ("fp16", keys), "v": ("fp16", keys), "out": ("fp32", rows)}
-        tensors = {name: f"tensordesc<{dtype}[1,{height},{HEAD}]>" for name, (dtype, height) in boxes.items()}
-        source = triton.compiler.ASTSource(hopper_attention, tensors | rest, sizes)
+    aligned = {(index,): [["tt.divisibility", 16]] for index, kind in enumerate(types.values()) if kind[0] == "*"}
+    signature = types | dict.fromkeys(sizes, "constexpr")
+    source = triton.compiler.ASTSource(getattr(triton_kernels, name), signature, sizes, aligned)
     target = GPUTarget("cuda", int(architecture[3:5]), 32)
     return triton.compile(source, target=target, options={"num_warps": warps, "num_stages": 3})
 
 
+def described(dtype: str, height: int, width: int) -> str:
+    return f"tensordesc<{dtype}[1,{height},{width}]>"
+
+
+@functools.cache
+def attention(architecture: str) -> Any:
+    rows, keys, warps = TILES[architecture]
+    tensors = {"q": ("fp16", rows), "k": ("fp16", keys), "v": ("fp16", keys), "out": ("fp32", rows)}
+    hopper = architecture == "sm_90a"
+    types = {
+        name: described(dtype, height, HEAD) if hopper else f"*{dtype}" for name, (dtype, height) in tensors.items()
+    }
+    types |= {"tokens": "i32", "scale": "fp32"}
+    sizes = {"HEAD": HEAD, "ROWS": rows, "KEYS": keys}
+    return build("hopper_attention" if hopper else "attention", architecture, types, sizes, warps)
+
+
 def descriptor(cuda: Any, address: ctypes.c_uint64, array: Any, layout: dict[str, Any]) -> list[Any]:
     """Triton passes a tensor map, then the shape and the strides."""
+    from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
+
+    dtype = TMA_DTYPE_DEVICE_TO_HOST[layout["elem_type"]]
     storage = ctypes.create_string_buffer(256)
     encoded = (ctypes.c_char * 128).from_buffer(storage, -ctypes.addressof(storage) % 128)
     sizes = (ctypes.c_uint64 * 3)(*array.shape[::-1])
     strides = (ctypes.c_uint64 * 2)(*array.strides[1::-1])
     box, steps = (ctypes.c_uint32 * 3)(*layout["block_size"][::-1]), (ctypes.c_uint32 * 3)(1, 1, 1)
     shape = (3, address, sizes, strides, box, steps)
-    assert cuda.cuTensorMapEncodeTiled(encoded, layout["elem_type"], *shape, 0, layout["swizzle"], 0, 0) == 0
+    assert cuda.cuTensorMapEncodeTiled(encoded, dtype, *shape, 0, layout["swizzle"], 0, 0) == 0
     return [encoded, *map(ctypes.c_int, array.shape), *(ctypes.c_int64(s // array.itemsize) for s in array.strides)]
 
 
-def launch(architecture: str, ptx: str, inputs: Any) -> tuple[int, Any]:
-    """Returns the result of the launch, and the output."""
+def launch(kernel: Any, ptx: str, grid: tuple[int, int], arrays: list[Any], scalars: list[Any]) -> int:
+    """Fills the last array, and returns the result of the launch."""
     if "ATTNJIT_BUILD" not in os.environ:
         pytest.skip("ATTNJIT_BUILD does not name the build folder")
-    metadata = compiled(architecture).metadata
+    metadata, out = kernel.metadata, arrays[-1]
     cuda = ctypes.CDLL(str(Path(os.environ["ATTNJIT_BUILD"], "emulator/cuda/libcuda.so.1")))
     context, module, function = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_void_p()
-    out = np.full(inputs[0].shape, np.nan, np.float32)
     assert cuda.cuInit(0) == 0
     assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
     assert cuda.cuCtxPushCurrent_v2(context) == 0
@@ -68,25 +78,31 @@ def launch(architecture: str, ptx: str, inputs: Any) -> tuple[int, Any]:
         assert cuda.cuModuleGetFunction(ctypes.byref(function), module, metadata.name.encode()) == 0
         max_dynamic_shared_size = 8
         assert cuda.cuFuncSetAttribute(function, max_dynamic_shared_size, metadata.shared) == 0
-        buffers = [ctypes.c_uint64() for _ in range(4)]
-        for buffer, array in zip(buffers, [*inputs, out], strict=True):
+        buffers = [ctypes.c_uint64() for _ in arrays]
+        for buffer, array in zip(buffers, arrays, strict=True):
             assert cuda.cuMemAlloc_v2(ctypes.byref(buffer), ctypes.c_size_t(array.nbytes)) == 0
             assert cuda.cuMemcpyHtoD_v2(buffer, array.ctypes, ctypes.c_size_t(array.nbytes)) == 0
         tensors = buffers
-        if architecture == "sm_90a":
-            described = zip(buffers, [*inputs, out], metadata.tensordesc_meta, strict=True)
-            tensors = [value for tensor in described for value in descriptor(cuda, *tensor)]
+        if metadata.tensordesc_meta:
+            layouts = zip(buffers, arrays, metadata.tensordesc_meta, strict=True)
+            tensors = [value for tensor in layouts for value in descriptor(cuda, *tensor)]
         unused_scratch = ctypes.c_uint64()
-        values = [*tensors, ctypes.c_int(TOKENS), ctypes.c_float(HEAD**-0.5), unused_scratch, unused_scratch]
+        values = [*tensors, *scalars, unused_scratch, unused_scratch]
         parameters = (ctypes.c_void_p * len(values))(*(ctypes.addressof(value) for value in values))
-        rows, _, warps = TILES[architecture]
-        shape = (-(-TOKENS // rows), HEADS, 1, 32 * warps, 1, 1)
+        shape = (*grid, 1, 32 * metadata.num_warps, 1, 1)
         result = cuda.cuLaunchKernel(function, *shape, metadata.shared, None, parameters, None)
-        assert cuda.cuMemcpyDtoH_v2(out.ctypes, buffers[3], ctypes.c_size_t(out.nbytes)) == result
-        return result, out
+        assert cuda.cuMemcpyDtoH_v2(out.ctypes, buffers[-1], ctypes.c_size_t(out.nbytes)) == result
+        return result
     finally:
         cuda.cuCtxPopCurrent_v2(None)
         cuda.cuDevicePrimaryCtxRelease_v2(0)
+
+
+def attend(architecture: str, ptx: str, inputs: Any) -> tuple[int, Any]:
+    out = np.full(inputs[0].shape, np.nan, np.float32)
+    grid = (-(-TOKENS // TILES[architecture][0]), HEADS)
+    scalars = [ctypes.c_int(TOKENS), ctypes.c_float(HEAD**-0.5)]
+    return launch(attention(architecture), ptx, grid, [*inputs, out], scalars), out
 
 
 @pytest.fixture(params=range(4))
@@ -99,10 +115,10 @@ def inputs(architecture: str, request: pytest.FixtureRequest, monkeypatch: pytes
 
 @pytest.mark.parametrize("architecture", TILES)
 def test_attention_matches_numpy(architecture: str, inputs: Any) -> None:
-    ptx = compiled(architecture).asm["ptx"]
+    ptx = attention(architecture).asm["ptx"]
     for instruction in INSTRUCTIONS[architecture]:
         assert instruction in ptx
-    result, out = launch(architecture, ptx, inputs)
+    result, out = attend(architecture, ptx, inputs)
     assert result == 0
 
     q, k, v = inputs.astype(np.float64)
@@ -127,6 +143,47 @@ def test_attention_matches_numpy(architecture: str, inputs: Any) -> None:
 def test_missing_synchronisation_is_reported(
     architecture: str, inputs: Any, removed: str, report: str, capfd: pytest.CaptureFixture[str]
 ) -> None:
-    result, _ = launch(architecture, compiled(architecture).asm["ptx"].replace(removed, "//"), inputs)
+    result, _ = attend(architecture, attention(architecture).asm["ptx"].replace(removed, "//"), inputs)
     assert result != 0
     assert report in capfd.readouterr().err
+
+
+def encode(values: Any, dtype: str) -> Any:
+    """The bits of values that every type holds exactly."""
+    if dtype == "bf16":
+        return (values.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
+    if dtype == "fp8e4nv":
+        bits = (values / 256).astype(np.float16).view(np.uint16)
+        return (bits >> 8 & 0x80 | bits >> 7 & 0x7F).astype(np.uint8)
+    bits = values.astype(np.float16).view(np.uint16)
+    return bits if dtype == "fp16" else (bits >> 8).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "n", "k", "mn_major"),
+    [
+        ("fp16", 32, 16, False),
+        ("bf16", 256, 32, False),
+        ("fp16", 16, 32, True),
+        ("bf16", 32, 64, True),
+        ("bf16", 256, 32, True),
+        ("fp8e4nv", 64, 128, False),
+        ("fp8e5", 64, 32, False),
+    ],
+)
+def test_wgmma_layouts(dtype: str, n: int, k: int, mn_major: bool, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("ATTNJIT_EMULATE", "sm_90a")
+    m = 128
+    random = np.random.default_rng(0)
+    a, b = random.integers(-7, 8, (m, k)), random.integers(-7, 8, (n, k))
+    stored = [
+        np.ascontiguousarray(encode(x.T if mn_major else x, dtype)).reshape(1, -1, len(x) if mn_major else k)
+        for x in (a, b)
+    ]
+    types = {name: described(dtype, *x.shape[1:]) for name, x in zip("ab", stored, strict=True)}
+    sizes = {"M": m, "N": n, "K": k, "MN_MAJOR": mn_major}
+    kernel = build("product", "sm_90a", types | {"out": described("fp32", m, n)}, sizes, 4)
+    assert "wgmma.mma_async" in kernel.asm["ptx"]
+    out = np.full((1, m, n), np.nan, np.float32)
+    assert launch(kernel, kernel.asm["ptx"], (1, 1), [*stored, out], []) == 0
+    assert np.array_equal(out[0], a @ b.T)

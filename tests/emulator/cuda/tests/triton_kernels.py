@@ -1,4 +1,4 @@
-"""Causal attention in Triton, whose compiler supplies PTX that this project did not write."""
+"""Kernels in Triton, whose compiler supplies PTX that this project did not write."""
 
 import triton
 import triton.language as tl
@@ -43,3 +43,14 @@ def hopper_attention(q, k, v, out, tokens, scale, HEAD: tl.constexpr, ROWS: tl.c
         value = v.load([head, first, 0]).reshape(KEYS, HEAD)
         peak, total, result = attend(query, key, value, rows, first + tl.arange(0, KEYS), scale, peak, total, result)
     out.store([head, first_row, 0], (result / total[:, None]).reshape(1, ROWS, HEAD))
+
+
+@triton.jit
+def product(a, b, out, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, MN_MAJOR: tl.constexpr):
+    """One product of whole tensors, whose widths choose the swizzle."""
+    left, right = a.load([0, 0, 0]), b.load([0, 0, 0])
+    if MN_MAJOR:
+        result = tl.dot(left.reshape(K, M).T, right.reshape(K, N))
+    else:
+        result = tl.dot(left.reshape(M, K), right.reshape(N, K).T)
+    out.store([0, 0, 0], result.reshape(1, M, N))
