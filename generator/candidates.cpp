@@ -60,8 +60,10 @@ std::string rank_family(const Family& family, const Request& request, const Conf
 
 std::span<const Family* const> families_of(const Target& target) {
   static const std::array cpu_families = {&cpu::blocked_family(), &cpu::streaming_family()};
-  static const std::array cuda_families = {&cuda::mma_family(), &cuda::portable_family()};
-  return target.api == Target::Api::cpu ? cpu_families : cuda_families;
+  static const std::array cuda_families = {&cuda::wgmma_family(), &cuda::wide_wgmma_family(), &cuda::mma_family(),
+                                           &cuda::portable_family()};
+  if (target.api == Target::Api::cpu) return cpu_families;
+  return cuda_families;
 }
 
 std::vector<Candidate> list_candidates(const Request& request, const Restriction& restriction) {

@@ -18,6 +18,10 @@ class LoadedKernel {
   virtual ~LoadedKernel() = default;
   /// `words` holds one word for each of the step's arguments.
   virtual void launch(std::span<const std::uint64_t> words, std::int64_t grid, void* stream) const = 0;
+  /// Directly after a step that `admits_next`.
+  virtual void launch_early(std::span<const std::uint64_t> words, std::int64_t grid, void* stream) const {
+    launch(words, grid, stream);
+  }
 };
 
 /// One device's way to compile and run steps. Every member is thread-safe.

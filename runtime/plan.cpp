@@ -65,6 +65,7 @@ void run_stage(const Plan::State& plan, const Plan::State::Stage& stage, const B
   const auto workspace =
       static_cast<std::uint64_t>(round_up(reinterpret_cast<std::intptr_t>(options.workspace), workspace_alignment));
   std::array<std::byte, 4096> storage;
+  bool is_admitted = false;
   for (std::size_t i = 0; i < stage.kernels.size(); ++i) {
     const Step& step = stage.program.steps[i];
     const std::int64_t grid = step.grid.evaluate(binding);
@@ -73,7 +74,12 @@ void run_stage(const Plan::State& plan, const Plan::State::Stage& stage, const B
     std::pmr::vector<std::uint64_t> words(step.arguments.size(), &arena);
     std::ranges::transform(step.arguments, words.begin(),
                            [&](const Argument& argument) { return encode(argument, plan, binding, workspace); });
-    stage.kernels[i]->launch(words, grid, options.stream);
+    if (is_admitted) {
+      stage.kernels[i]->launch_early(words, grid, options.stream);
+    } else {
+      stage.kernels[i]->launch(words, grid, options.stream);
+    }
+    is_admitted = step.admits_next;
   }
 }
 

@@ -15,6 +15,7 @@ struct AttentionShape {
   int tile_keys;
   int threads;
   int shared_bytes;
+  bool is_persistent = false;  ///< One block for each multiprocessor draws work items until there are none.
 };
 
 /// `add_kernel` adds the family's constants and skeletons, whose entry point is `name`.

@@ -3,7 +3,7 @@
 
 #include "generator/cuda/attention.h"
 #include "generator/cuda/families.h"
-#include "generator/language/settings.h"
+#include "generator/cuda/tensor_cores.h"
 #include "support/arithmetic.h"
 #include "support/errors.h"
 
@@ -11,7 +11,6 @@ namespace attnjit::cuda {
 namespace {
 
 constexpr int block_side = 16;  ///< Of the matrices that a warp multiplies.
-constexpr int slab_columns = 64;
 constexpr int registers_per_multiprocessor = 65536;
 constexpr int most_registers = 255;
 
@@ -79,25 +78,9 @@ class MmaFamily final : public Family {
   std::string_view name() const override { return "mma"; }
 
   std::string objection(const Request& request) const override {
-    const Problem& problem = request.problem;
-    const Geometry& geometry = problem.geometry;
-    const Formulas& formulas = problem.definition->formulas;
-    if (std::string objection = dense_attention_objection(problem); !objection.empty()) return objection;
-    if (problem.dtype == Format::f32 || problem.k_format != problem.dtype || problem.v_format != problem.dtype)
-      return "it needs q, k and v all in f16, or all in bf16";
-    if (request.target.compute_capability < (problem.dtype == Format::f16 ? 75 : 80))
-      return "it needs sm_75 for f16, and sm_80 for bf16";
-    if (geometry.head_dim % 8 != 0 || geometry.value_dim % 8 != 0 || geometry.pe_dim % 8 != 0)
-      return "it needs head sizes that are multiples of 8";
-    if (!formulas.k_scale.is(1) || !formulas.v_scale.is(1) || formulas.q_norm || problem.modes().rope != Rope::none) {
-      return "it copies rows as they are stored, and so has no k_scale, v_scale, q_norm or rope";
-    }
-    for (const char* name : {"q", "q_pe", "k", "k_pe", "v"}) {
-      if (problem.has(name) && problem.operand(name).stride_class != StrideClass::aligned) {
-        return fmt::format("it needs the rows of '{}' to be contiguous and aligned to 16 bytes", name);
-      }
-    }
-    return {};
+    if (std::string objection = tensor_core_objection(request.problem); !objection.empty()) return objection;
+    const bool has_type = request.target.compute_capability >= (request.problem.dtype == Format::f16 ? 75 : 80);
+    return has_type ? "" : "it needs sm_75 for f16, and sm_80 for bf16";
   }
 
   std::vector<Knob> knobs(const Request& request) const override {
@@ -184,7 +167,6 @@ class MmaFamily final : public Family {
     return build_attention(request, config, "mma",
                            {blocking.rows, blocking.tile_keys, 32 * blocking.warps, blocking.shared_bytes()},
                            [&](Source& source) {
-                             source.add(fmt::format("#define MMA_TYPE \"{}\"\n", name_of(request.problem.dtype)));
                              source.add_constant("block_rows", blocking.block_rows);
                              source.add_constant("key_warps", blocking.key_warps);
                              source.add_constant("column_warps", blocking.column_warps);
@@ -193,8 +175,9 @@ class MmaFamily final : public Family {
                              source.add_constant("value_slice", blocking.value_slice);
                              source.add_constant("occupancy", blocking.occupancy);
                              source.add_flag("queries_in_registers", blocking.holds_queries);
-                             for (const char* skeleton : {"tensor_cores.cuh", "mma_pipeline.cuh", "mma.cuh"})
-                               source.add_skeleton(skeleton);
+                             add_tensor_core_skeletons(source, usual_reference_slack);
+                             source.add_skeleton("mma_pipeline.cuh");
+                             source.add_skeleton("mma.cuh");
                            });
   }
 

@@ -10,7 +10,7 @@
 namespace attnjit::cuda {
 namespace {
 
-constexpr std::size_t most_arguments = 512;  // A kernel's parameters may take 4 KiB.
+constexpr std::size_t most_parameter_words = 512;
 
 Dialect make_dialect(const Problem& problem) {
   const Dialect::Patterns comparisons = {
@@ -92,9 +92,7 @@ void Source::add_accessor(std::string_view name, const Argument& argument) {
 
 void Source::add_skeleton(std::string_view name) { add(fmt::format("\n{}", skeleton(name))); }
 
-std::string Source::word(const Argument& argument) {
-  return fmt::format("arguments.w{}", position_of(arguments_, argument));
-}
+std::string Source::word(const Argument& argument) { return fmt::format("arguments.w{}", position(argument)); }
 
 std::string Source::read(int tensor, Type type, const std::string& offset) {
   const TensorAccess& access = context_->tensors[static_cast<std::size_t>(tensor)];
@@ -123,6 +121,10 @@ ExprPrinter Source::printer() {
 }
 
 Step Source::finish(const std::string& name, const Size& grid, int threads, int shared_bytes) const {
+  // The maps are aligned, which can cost the room of one more.
+  constexpr std::size_t map_words = 16;
+  const std::size_t most_arguments =
+      most_parameter_words - (tensor_maps_.empty() ? 0 : (tensor_maps_.size() + 1) * map_words);
   if (arguments_.size() > most_arguments)
     unsupported("the spec's tensors need {} words of arguments, but a CUDA kernel takes {}", arguments_.size(),
                 most_arguments);
@@ -142,7 +144,7 @@ Step Source::finish(const std::string& name, const Size& grid, int threads, int 
       "{{\n{}}};\n\n"
       "constexpr int threads = {};\nconstexpr int shared_bytes = {};\n{}",
       skeleton("basics.cuh"), fields, threads, shared_bytes, body_);
-  return {name, text, arguments_, grid, threads, shared_bytes};
+  return {name, text, arguments_, grid, threads, shared_bytes, tensor_maps_};
 }
 
 }  // namespace attnjit::cuda

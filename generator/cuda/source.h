@@ -27,6 +27,9 @@ class Source {
   /// A file of templates/cuda.
   void add_skeleton(std::string_view name);
 
+  void set_tensor_maps(std::vector<TensorMap> maps) { tensor_maps_ = std::move(maps); }
+
+  std::size_t position(const Argument& argument) { return position_of(arguments_, argument); }
   /// The expression that reads an argument.
   std::string word(const Argument& argument);
   std::string size(const Size& value) { return word({Argument::Kind::size, 0, value}); }
@@ -42,6 +45,7 @@ class Source {
   const Context* context_;
   Dialect dialect_;
   std::vector<Argument> arguments_;
+  std::vector<TensorMap> tensor_maps_;
   std::string body_;
 };
 

@@ -11,8 +11,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr int description_version = 1;
-
 Json describe(const Argument& argument, const Problem& problem) {
   if (argument.kind == Argument::Kind::tensor) {
     const Operand& operand = problem.operand(argument.index);
@@ -25,6 +23,14 @@ Json describe(const Argument& argument, const Problem& problem) {
   return {{argument.kind == Argument::Kind::scratch ? "scratch" : "size", argument.value.describe(problem)}};
 }
 
+Json describe(const TensorMap& map) {
+  return {{"condition", map.condition},
+          {"address", map.address},
+          {"extents", map.extents},
+          {"stride_bytes", map.stride_bytes},
+          {"box", map.box}};
+}
+
 }  // namespace
 
 Size Program::reserve(const Size& bytes) {
@@ -33,6 +39,7 @@ Size Program::reserve(const Size& bytes) {
 
 std::string describe(const Program& program, const Problem& problem) {
   Json steps = Json::array();
+  int version = 1;  // The lowest that can describe it.
   for (const Step& step : program.steps) {
     Json arguments = Json::array();
     for (const Argument& argument : step.arguments) arguments.push_back(describe(argument, problem));
@@ -41,10 +48,12 @@ std::string describe(const Program& program, const Problem& problem) {
                      {"threads", step.threads},
                      {"shared_bytes", step.shared_bytes},
                      {"arguments", arguments}});
+    for (const TensorMap& map : step.tensor_maps) {
+      steps.back()["tensor_maps"].push_back(describe(map));
+      version = 2;
+    }
   }
-  return Json{{"version", description_version},
-              {"workspace_bytes", program.workspace_bytes.describe(problem)},
-              {"steps", steps}}
+  return Json{{"version", version}, {"workspace_bytes", program.workspace_bytes.describe(problem)}, {"steps", steps}}
              .dump(2) +
          "\n";
 }

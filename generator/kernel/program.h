@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -24,14 +25,29 @@ struct Argument {
   bool operator==(const Argument&) const = default;
 };
 
+/// How Hopper's copy engine sees a tensor of 16-bit elements: innermost axis first, swizzled by 128 bytes in shared
+/// memory. All but `box` are positions among a step's arguments.
+struct TensorMap {
+  static constexpr std::size_t rank = 4;
+
+  std::size_t condition = 0;  ///< Where this is zero, the kernel does without the map.
+  std::size_t address = 0;
+  std::array<std::size_t, rank> extents{};
+  std::array<std::size_t, rank - 1> stride_bytes{};
+  std::array<int, rank> box{};
+};
+
 /// One kernel, run over a one-dimensional grid of independent work items.
 struct Step {
   std::string name;  ///< Also its entry point. Steps of one name have one source.
   std::string source{};
   std::vector<Argument> arguments{};
-  Size grid{};           ///< The step is skipped where this is zero.
-  int threads = 1;       ///< Of a GPU's work item.
-  int shared_bytes = 0;  ///< Of a GPU's work item.
+  Size grid{};                           ///< The step is skipped where this is zero.
+  int threads = 1;                       ///< Of a GPU's work item.
+  int shared_bytes = 0;                  ///< Of a GPU's work item.
+  std::vector<TensorMap> tensor_maps{};  ///< Together, the kernel's second parameter.
+  /// The next step may start before this one ends, since it waits for that itself.
+  bool admits_next = false;
 };
 
 /// All that a back end needs to run a problem. It holds no code of its own, and knows nothing of attention.

@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "runtime/cuda/driver.h"
+#include "runtime/cuda/kernel.h"
 #include "runtime/cuda/nvrtc.h"
-#include "support/arithmetic.h"
 #include "support/errors.h"
 
 namespace attnjit::cuda {
@@ -35,40 +35,6 @@ int attribute_of(int device, Driver::Attribute attribute) {
   return value;
 }
 
-class CudaKernel final : public LoadedKernel {
- public:
-  CudaKernel(SharedContext context, const Step& step, std::string_view cubin)
-      : context_(std::move(context)),
-        threads_(static_cast<unsigned>(step.threads)),
-        shared_bytes_(static_cast<unsigned>(step.shared_bytes)) {
-    const PrimaryContext::Entered entered(*context_);
-    Handle module = nullptr;
-    driver_.load_module(&module, std::string(cubin).c_str());  // The copy is aligned, as an ELF image must be.
-    module_.reset(
-        module, [owner = context_, &driver = driver_](Handle loaded) { owner->release(driver.unload_module, loaded); });
-    driver_.find_function(&function_, module, step.name.c_str());
-    driver_.set_function_attribute(function_, Driver::most_dynamic_shared_bytes, step.shared_bytes);
-  }
-
-  void launch(std::span<const std::uint64_t> words, std::int64_t grid, void* stream) const override {
-    constexpr std::int64_t most_rows = 65535;
-    const std::int64_t rows = ceil_div(grid, int32_max);
-    if (rows > most_rows) unsupported("the launch needs {} blocks, more than a CUDA grid holds", grid);
-    const PrimaryContext::Entered entered(*context_);
-    const void* arguments = words.data();
-    driver_.launch(function_, static_cast<unsigned>(ceil_div(grid, rows)), static_cast<unsigned>(rows), 1, threads_, 1,
-                   1, shared_bytes_, stream, &arguments, nullptr);
-  }
-
- private:
-  const Driver& driver_ = Driver::get();
-  SharedContext context_;
-  std::shared_ptr<void> module_;
-  Handle function_ = nullptr;
-  unsigned threads_;
-  unsigned shared_bytes_;
-};
-
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(int ordinal)
@@ -87,7 +53,7 @@ class CudaBackend final : public Backend {
   }
 
   std::shared_ptr<const LoadedKernel> load(const Step& step, std::string_view binary) const override {
-    return std::make_shared<CudaKernel>(context_, step, binary);
+    return load_kernel(context_, step, binary);
   }
 
   Buffer allocate(std::size_t bytes) const override {

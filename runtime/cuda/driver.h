@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -41,6 +42,29 @@ class Driver {
   };
   static constexpr int most_dynamic_shared_bytes = 8;  ///< An attribute of a function.
 
+  struct LaunchAttribute {
+    int id;
+    alignas(8) std::array<int, 16> value;
+  };
+  static constexpr int programmatic_stream_serialization = 6;
+
+  struct Launch {
+    std::array<unsigned, 3> grid, block;
+    unsigned shared_bytes;
+    Handle stream;
+    const LaunchAttribute* attributes;
+    unsigned attribute_count;
+  };
+
+  struct alignas(128) EncodedMap {
+    std::array<std::uint64_t, 16> words;
+  };
+  static constexpr int map_of_u16 = 1;
+  static constexpr int no_interleave = 0;
+  static constexpr int swizzle_128_bytes = 3;
+  static constexpr int promote_128_bytes = 2;
+  static constexpr int fill_with_zeros = 0;
+
   /// Loads and initialises the driver on first use.
   static const Driver& get();
 
@@ -67,8 +91,10 @@ class Driver {
   Function<Handle> unload_module{*this, "cuModuleUnload"};
   Function<Handle*, Handle, const char*> find_function{*this, "cuModuleGetFunction"};
   Function<Handle, int, int> set_function_attribute{*this, "cuFuncSetAttribute"};
-  Function<Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, const void**, void**>
-      launch{*this, "cuLaunchKernel"};
+  Function<const Launch*, Handle, const void**, void**> launch{*this, "cuLaunchKernelEx"};
+  Function<EncodedMap*, int, std::uint32_t, Address, const std::uint64_t*, const std::uint64_t*, const std::uint32_t*,
+           const std::uint32_t*, int, int, int, int>
+      encode_map{*this, "cuTensorMapEncodeTiled"};
   Function<Address*, std::size_t> allocate{*this, "cuMemAlloc_v2"};
   Function<Address> free{*this, "cuMemFree_v2"};
   Function<Address, const void*, std::size_t> upload{*this, "cuMemcpyHtoD_v2"};

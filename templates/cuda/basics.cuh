@@ -24,6 +24,20 @@ DEVICE int warp_index() { return threadIdx.x / 32; }
 // A grid too long for one dimension continues in the second, and may then have spare blocks.
 DEVICE i64 block_index() { return i64(blockIdx.y) * gridDim.x + blockIdx.x; }
 
+// From sm_90 a step may start while the one before it runs, once all blocks of that one have admitted it.
+DEVICE void admit_later_step() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// Returns when the step before this one has ended, and its writes are visible.
+DEVICE void await_earlier_step() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 __host__ __device__ constexpr int ceil_div(int x, int step) { return x / step + (x % step != 0); }
 
 DEVICE int wrapping_add(int x, int y) { return u32(x) + u32(y); }
@@ -176,6 +190,11 @@ DEVICE float read_float(const void* data, i64 offset) {
 template <class T>
 struct alignas(8) Param {
   T value;
+};
+
+// Opaque: the driver encodes it.
+struct alignas(64) TensorMap {
+  u64 words[16];
 };
 
 template <int rank>

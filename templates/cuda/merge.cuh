@@ -4,7 +4,8 @@
 constexpr int lane_elements = ceil_div(value_dim, 32);
 
 extern "C" __global__ void __launch_bounds__(threads) merge(const __grid_constant__ Arguments arguments) {
-  const WorkItem item(arguments);
+  const WorkItem item(arguments, block_index());
+  await_earlier_step();
   if (item.is_idle() || item.parts == 1) return;
   for (int r = item.part + warp_index() * item.parts; r < item.rows(); r += threads / 32 * item.parts) {
     float reference = initial_reference;

@@ -44,11 +44,16 @@ class RowOutput {
     target_[d * out_rows(arguments_).element_stride] = OutFormat::encode(finish(d, weighted));
   }
 
+  template <class Format>
+  DEVICE u32 encode_pair(int d, float first, float second) const {
+    return Format::encode_pair(finish(d, first), finish(d + 1, second));
+  }
+
   // `d` is even.
   template <class Format = OutFormat>
   DEVICE void store_pair(int d, float first, float second) const {
     if constexpr (out_is_aligned && sizeof(typename Format::Stored) == 2) {
-      *reinterpret_cast<u32*>(target_ + d) = Format::encode_pair(finish(d, first), finish(d + 1, second));
+      *reinterpret_cast<u32*>(target_ + d) = encode_pair<Format>(d, first, second);
     } else {
       store(d, first);
       store(d + 1, second);
@@ -78,8 +83,12 @@ class PartialOutput {
 
   DEVICE void store(int d, float weighted) const { state_[d] = weighted; }
   DEVICE void store_pair(int d, float first, float second) const {
-    store(d, first);
-    store(d + 1, second);
+    if constexpr (value_dim % 2 == 0) {
+      *reinterpret_cast<float2*>(state_ + d) = {first, second};
+    } else {
+      store(d, first);
+      store(d + 1, second);
+    }
   }
 
  private:

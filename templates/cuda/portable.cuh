@@ -68,7 +68,9 @@ DEVICE void stage(Shared& shared, const Arguments& arguments, const WorkItem& it
 extern "C" __global__ void __launch_bounds__(threads) portable(const __grid_constant__ Arguments arguments) {
   extern __shared__ float shared_memory[];
   Shared& shared = *reinterpret_cast<Shared*>(shared_memory);
-  const WorkItem item(arguments);
+  await_earlier_step();
+  admit_later_step();
+  const WorkItem item(arguments, block_index());
   if (item.is_idle()) return;
   const Sequence& sequence = item.tile.sequence;
   const int first_row = warp_index() * warp_rows;

@@ -1,5 +1,6 @@
 // One block cuts the visible keys of every token tile into parts of about equal length, from lengths that only the
 // device knows. No atomics are involved, so the cut, and with it every result, is repeatable.
+// It also resets the counter that a persistent grid draws its work from.
 
 // The sum of `value` over the threads before this one, and over all.
 struct Sums {
@@ -39,6 +40,10 @@ DEVICE void trim(const Arguments& arguments, const TokenTile& tile, int& begin, 
 }
 
 extern "C" __global__ void __launch_bounds__(threads) schedule(const __grid_constant__ Arguments arguments) {
+  admit_later_step();
+  if (draws_items(arguments) && threadIdx.x == 0) *static_cast<u64*>(counter_memory(arguments)) = 0;
+  if (!is_scheduled(arguments)) return;
+
   TileSchedule* const records = static_cast<TileSchedule*>(schedule_memory(arguments));
   const i64 tiles = token_tiles(arguments);
   const int first = tiles * threadIdx.x / threads;

@@ -1,4 +1,4 @@
-// The instructions of the mma family, each with its stand-in for sm_75, and the layout of tiles in shared memory.
+// cp.async, ldmatrix and mma.sync, each with its stand-in for sm_75, and the layout of tiles in shared memory.
 
 // Copies 16 bytes, or writes zeros and reads nothing.
 DEVICE void copy_async(u32 target, const void* source, bool wanted) {
@@ -80,22 +80,28 @@ struct SharedTile {
   static constexpr int row_bytes = 128;
   static constexpr int slab_bytes = rows * row_bytes;
 
+  // The tile that starts at this slab.
+  DEVICE SharedTile slab(int index) const { return {base + index * slab_bytes}; }
+  DEVICE u32 chunk(int row, int index) const { return base + row * row_bytes + (index ^ row % 8) * 16; }
+  // Of the first row, which is not permuted.
+  static DEVICE int offset_of(int column) { return column / slab_columns * slab_bytes + column % slab_columns * 2; }
+
   // Fills `columns` columns with all threads. For each row, `locate(row)` gives a function that copies the eight
   // columns from `column` to an address.
   template <int columns, class Locate>
   DEVICE void fill(Locate locate) const {
     constexpr int rows_per_pass = threads / 8;
     static_assert(threads % 32 == 0 && columns % 8 == 0);
-    const int chunk = threadIdx.x % 8;
+    const int own_chunk = threadIdx.x % 8;
 #pragma unroll
     for (int pass = 0; pass < ceil_div(rows, rows_per_pass); ++pass) {
       const int row = pass * rows_per_pass + threadIdx.x / 8;
       if (rows % rows_per_pass != 0 && row >= rows) break;
       const auto copy = locate(row);
 #pragma unroll
-      for (int slab = 0; slab < ceil_div(columns, slab_columns); ++slab) {
-        const int column = slab * slab_columns + chunk * 8;
-        if (column < columns) copy(base + slab * slab_bytes + row * row_bytes + (chunk ^ row % 8) * 16, column);
+      for (int index = 0; index < ceil_div(columns, slab_columns); ++index) {
+        const int column = index * slab_columns + own_chunk * 8;
+        if (column < columns) copy(slab(index).chunk(row, own_chunk), column);
       }
     }
   }

@@ -60,17 +60,44 @@ struct TileSchedule {
   int begin_tile, key_tiles;
 };
 
-// The token tile of this block, and its share of the keys.
+// The rows of work item `index`, and its share of their keys.
 struct Assignment {
-  DEVICE explicit Assignment(const Arguments& arguments) {
-    const i64 tiles = token_tiles(arguments);
-    const i64 part_index = block_index() / head_tiles;
-    if (!is_scheduled(arguments)) {
-      token_tile = tiles - 1 - part_index;  // The last tiles see the most keys, so they start first.
-      return;
+  DEVICE Assignment(const Arguments& arguments, i64 index) {
+    if (is_scheduled(arguments)) {
+      assign_part(arguments, index);
+    } else {
+      assign_whole_tile(arguments, index);
     }
+  }
+
+  DEVICE bool is_spare() const { return token_tile < 0; }
+
+  int token_tile = 0;  // Negative for an item beyond the last.
+  int first_head = 0;
+  int part = 0;
+  int parts = 1;
+  int first_slot = 0;
+  int begin_tile = 0;
+  int end_tile = int_max;
+
+ private:
+  // Heads go in sections whose keys fit in the second-level cache. In each, the last tiles see the most keys, and so
+  // start first.
+  DEVICE void assign_whole_tile(const Arguments& arguments, i64 index) {
+    const i64 tiles = token_tiles(arguments);
+    const int section_tiles = section_head_tiles(arguments);
+    const int first = min(u64(index) / u64(tiles * section_tiles) * section_tiles, u64(head_tiles - 1));
+    const int width = min(section_tiles, head_tiles - first);
+    const u64 rest = index - first * tiles;
+    token_tile = max(tiles - 1 - i64(rest / width), -1ll);
+    first_head = (first + rest % width) * tile_heads;
+  }
+
+  DEVICE void assign_part(const Arguments& arguments, i64 index) {
+    const i64 part_index = u64(index) / head_tiles;
+    first_head = u64(index) % head_tiles * tile_heads;
     const TileSchedule* schedule = static_cast<const TileSchedule*>(schedule_memory(arguments));
-    for (int end = tiles; token_tile + 1 < end;) {
+    for (int end = token_tiles(arguments); token_tile + 1 < end;) {
       const int middle = token_tile + (end - token_tile) / 2;
       (schedule[middle].first_part <= part_index ? token_tile : end) = middle;
     }
@@ -82,26 +109,17 @@ struct Assignment {
     part = part_index - found.first_part;
     parts = found.parts;
     first_slot = found.first_slot;
-    begin_tile = found.begin_tile + i64(found.key_tiles) * part / parts;
-    end_tile = found.begin_tile + i64(found.key_tiles) * (part + 1) / parts;
+    begin_tile = found.begin_tile + u64(found.key_tiles) * part / parts;
+    end_tile = found.begin_tile + u64(found.key_tiles) * (part + 1) / parts;
   }
-
-  int token_tile = 0;  // Negative for a spare block.
-  int part = 0;
-  int parts = 1;
-  int first_slot = 0;
-  int begin_tile = 0;
-  int end_tile = int_max;
 };
 
 // A block's rows. Row `r` is token `r / tile_heads` and head `r % tile_heads` of the tile.
 struct WorkItem : Assignment {
-  DEVICE explicit WorkItem(const Arguments& arguments)
-      : Assignment(arguments),
-        tile(arguments, max(token_tile, 0)),
-        first_head(block_index() % head_tiles * tile_heads) {}
+  DEVICE WorkItem(const Arguments& arguments, i64 index)
+      : Assignment(arguments, index), tile(arguments, max(token_tile, 0)) {}
 
-  DEVICE bool is_idle() const { return token_tile < 0 || tile.tokens == 0; }
+  DEVICE bool is_idle() const { return is_spare() || tile.tokens == 0; }
   DEVICE int rows() const { return tile.tokens * tile_heads; }
   DEVICE int kv_head() const { return first_head / group; }
   DEVICE int head(int r) const { return first_head + u32(r) % tile_heads; }
@@ -119,7 +137,6 @@ struct WorkItem : Assignment {
   }
 
   TokenTile tile;
-  int first_head;
 };
 
 struct KeyTile {
@@ -170,6 +187,17 @@ class KeyWalk {
 // Whether the key belongs to the sequence and is in storage.
 DEVICE bool key_exists(const Arguments& arguments, const Sequence& sequence, int k_idx) {
   return sequence.first_key <= k_idx && k_idx < sequence.kv_len && key_mapped(arguments, sequence, k_idx);
+}
+
+// Of `keys` keys from `first`. All lanes of a warp call it together.
+template <int keys>
+DEVICE bool all_keys_exist(const Arguments& arguments, const Sequence& sequence, int first) {
+  bool exist = sequence.first_key <= first && keys <= sequence.kv_len - first;
+  if constexpr (!is_paged) return exist;
+#pragma unroll
+  for (int key = 0; key < keys; key += 32)
+    exist &= key_mapped(arguments, sequence, first + min(key + lane_index(), keys - 1));
+  return __all_sync(all_lanes, exist);
 }
 
 template <class Format>

@@ -1,0 +1,161 @@
+#include <algorithm>
+
+#include "generator/cuda/attention.h"
+#include "generator/cuda/families.h"
+#include "generator/cuda/tensor_cores.h"
+#include "generator/cuda/tensor_maps.h"
+#include "generator/cuda/wgmma_blocking.h"
+#include "generator/cuda/wgmma_instructions.h"
+#include "support/errors.h"
+
+namespace attnjit::cuda {
+namespace {
+
+using Blocking = WarpgroupBlocking;
+
+#ifdef NDEBUG
+constexpr int default_watchdog = 0;
+#else
+constexpr int default_watchdog = 1;
+#endif
+
+Knob switch_knob(std::string name, std::vector<int> swept) { return {std::move(name), std::move(swept), 1, 0}; }
+
+void add_kernel(Source& source, const Blocking& blocking, const Config& config, const std::string& name) {
+  const Problem& problem = source.context().problem;
+  source.add_constant("block_rows", blocking.block_rows);
+  source.add_constant("group_columns", blocking.group_columns);
+  source.add_constant("box_keys", blocking.box_keys);
+  source.add_constant("stages", blocking.stages);
+  source.add_constant("query_stages", blocking.query_stages);
+  source.add_constant("query_slot_bytes", blocking.query_slot_bytes);
+  source.add_constant("key_slot_bytes", blocking.key_slot_bytes);
+  source.add_constant("value_slot_bytes", blocking.value_slot_bytes);
+  source.add_constant("producer_registers", blocking.producer_registers);
+  source.add_constant("consumer_registers", blocking.consumer_registers);
+  source.add_flag("caches_have_maps", blocking.caches_have_maps);
+  source.add_flag("queries_in_registers", blocking.holds_queries);
+  source.add_flag("overlaps_softmax", blocking.overlaps_softmax);
+  source.add_flag("takes_turns", blocking.takes_turns);
+  source.add_flag("stages_output", blocking.stages_output);
+  source.add_flag("has_watchdog", config["watchdog"] != 0);
+  source.add_accessor(
+      "cache_tokens",
+      {Argument::Kind::size, 0, Size::extent(problem.index_of("k"), problem.operand("k").axis_of(Axis::Role::token))});
+  const RowTile rows = blocking.rows;
+  const int warp_heads = std::min(rows.heads, 16);
+  add_tensor_maps(source, {{"q", true, rows.heads, rows.tokens},
+                           {"q_pe", true, rows.heads, rows.tokens},
+                           {"k", blocking.caches_have_maps, 1, blocking.box_keys},
+                           {"k_pe", blocking.caches_have_maps, 1, blocking.box_keys},
+                           {"v", blocking.caches_have_maps, 1, blocking.box_keys},
+                           {"out", blocking.stages_output, warp_heads, 16 / warp_heads}});
+  add_tensor_core_skeletons(source, config["slack"]);
+  source.add(wgmma_functions(problem.dtype, blocking.tile_keys));
+  if (blocking.group_columns != blocking.tile_keys) source.add(wgmma_functions(problem.dtype, blocking.group_columns));
+  for (const char* skeleton : {"hopper.cuh", "wgmma_rings.cuh", "wgmma_producer.cuh", "wgmma_consumer.cuh"})
+    source.add_skeleton(skeleton);
+  source.add_skeleton(name + ".cuh");
+}
+
+class WgmmaFamily final : public Family {
+ public:
+  explicit WgmmaFamily(bool is_wide) : is_wide_(is_wide) {}
+
+  std::string_view name() const override { return is_wide_ ? "wgmma_wide" : "wgmma"; }
+
+  std::string objection(const Request& request) const override {
+    if (request.target.compute_capability != 90) return "it needs sm_90";
+    if (std::string objection = tensor_core_objection(request.problem); !objection.empty()) return objection;
+    const int columns = request.problem.geometry.value_dim;
+    if (!is_wide_) return columns > Blocking::most_group_columns ? "it needs values of up to 256 columns" : "";
+    const bool fits = Blocking::most_group_columns < columns && columns <= 2 * Blocking::most_group_columns;
+    return fits ? "" : "it needs values of more than 256 and up to 512 columns";
+  }
+
+  std::vector<Knob> knobs(const Request& request) const override {
+    const Geometry& geometry = request.problem.geometry;
+    const bool decode = request.phase == Phase::decode;
+    std::vector<Knob> knobs = splitting_knobs(request);
+    knobs.insert(knobs.end(), {switch_knob("persistent", {1}),
+                               switch_knob("pack_heads", {1}),
+                               switch_knob("tma_load", {1}),
+                               switch_knob("watchdog", {default_watchdog}),
+                               {"slack", {usual_reference_slack}, usual_reference_slack, 0}});
+    if (is_wide_) {
+      knobs.insert(knobs.end(), {{"tile_k", {64, 48, 32, 16}, 128, 16}, {"stages", {2, 1, 3, 4}, 8}});
+      return knobs;
+    }
+    const int columns = std::max(geometry.head_dim + geometry.pe_dim, geometry.value_dim);
+    const std::vector<int> prefill_keys = columns <= 64    ? std::vector{128, 96, 192}
+                                          : columns <= 128 ? std::vector{128, 96, 144, 176}
+                                                           : std::vector{64, 32, 80, 96, 112};
+    const bool one_warpgroup = decode && geometry.group() <= Blocking::group_rows;
+    knobs.insert(knobs.end(), {{"tile_q", one_warpgroup ? std::vector{64} : std::vector{128, 64, 192}, 192, 64},
+                               {"tile_k", decode ? std::vector{64, 32, 128} : prefill_keys, 256, 16},
+                               {"stages", decode ? std::vector{2, 3, 4} : std::vector{2, 3}, 8},
+                               {"q_stages", decode ? std::vector{1} : std::vector{1, 2}, 2},
+                               switch_knob("q_in_registers", decode ? std::vector{0} : std::vector{0, 1}),
+                               switch_knob("overlap", decode ? std::vector{0} : std::vector{1, 0}),
+                               switch_knob("turns", one_warpgroup ? std::vector{0} : std::vector{1, 0}),
+                               switch_knob("tma_store", decode ? std::vector{0} : std::vector{1, 0})});
+    return knobs;
+  }
+
+  std::string objection(const Request& request, const Config& config) const override {
+    constexpr int least_other_registers = 24;
+    const Problem& problem = request.problem;
+    const Blocking blocking(request, config);
+    if (blocking.block_rows % Blocking::group_rows != 0 || blocking.tile_keys % 16 != 0)
+      return "tile_q must be a multiple of 64, and tile_k of 16";
+    if (blocking.takes_turns && blocking.consumers == 1) return "one warpgroup cannot take turns";
+    if (blocking.stages == 1 && problem.modes().value_is_key && !is_wide_)
+      return "with V = K, it holds two tiles at once, and so needs two stages";
+    if (blocking.stages_output && (!blocking.can_stage_output() || problem.out_format == Format::f32 ||
+                                   problem.operand("out").stride_class != StrideClass::aligned)) {
+      return "tma_store needs aligned rows of 16-bit output, and a tile's heads to divide 16 or be a multiple of it";
+    }
+    if (blocking.matrix_registers() + least_other_registers > blocking.consumer_registers)
+      return "a warpgroup's matrices do not fit in its registers";
+    return shared_memory_objection(request.target, blocking.shared_bytes());
+  }
+
+  /// A multiprocessor's cycles for one row and one key.
+  double cost(const Request& request, const Config& config) const override {
+    const Blocking blocking(request, config);
+    const double useful_rows = request.phase == Phase::decode ? blocking.rows.heads : blocking.rows.rows();
+    return 1.0 / useful_rows + 1.0 / blocking.tile_keys / 4 + (blocking.consumers == 3 ? 0.01 : 0) +
+           (blocking.overlaps_softmax ? 0 : 0.01);
+  }
+
+  TileExtents tile(const Request& request, const Config& config) const override {
+    const Blocking blocking(request, config);
+    return {blocking.rows.heads, blocking.rows.tokens, blocking.tile_keys};
+  }
+
+  Program build(const Request& request, const Config& config) const override {
+    const Blocking blocking(request, config);
+    const std::string entry(name());
+    const AttentionShape shape{blocking.rows, blocking.tile_keys, blocking.threads(), blocking.shared_bytes(),
+                               config["persistent"] != 0};
+    return build_attention(request, config, entry, shape,
+                           [&](Source& source) { add_kernel(source, blocking, config, entry); });
+  }
+
+ private:
+  bool is_wide_;
+};
+
+}  // namespace
+
+const Family& wgmma_family() {
+  static const WgmmaFamily family(false);
+  return family;
+}
+
+const Family& wide_wgmma_family() {
+  static const WgmmaFamily family(true);
+  return family;
+}
+
+}  // namespace attnjit::cuda

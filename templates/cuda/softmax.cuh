@@ -1,0 +1,136 @@
+// From the products of queries and keys to weights, in the register layout that mma.sync and wgmma share.
+
+template <int outer, int inner, class Body>
+DEVICE void for_each(Body body) {
+#pragma unroll
+  for (int i = 0; i < outer * inner; ++i) body(i / inner, i % inner);
+}
+
+// A warp's matrix of sums. A thread holds two rows of every sixteen, and two columns of every eight.
+template <int rows, int columns>
+struct WarpMatrix {
+  static constexpr int thread_rows = rows / 8;
+  static constexpr int thread_columns = columns / 4;
+
+  static DEVICE int row_of(int i) { return 8 * i + lane_index() / 4; }
+  static DEVICE int column_of(int j) { return j / 2 * 8 + lane_index() % 4 * 2 + j % 2; }
+  DEVICE float& operator()(int i, int j) { return blocks[i / 2][j / 2][i % 2 * 2 + j % 2]; }
+
+  template <class Body>
+  DEVICE void each(Body body) {
+    for_each<thread_columns, thread_rows>([&](int j, int i) { body(i, j, (*this)(i, j)); });
+  }
+
+  Accumulator blocks[rows / 16][columns / 8];
+};
+
+// The first product's result has just the layout of the second's left operand.
+template <int rows, int keys>
+struct Weights {
+  DEVICE void assign(WarpMatrix<rows, keys>& scores) {
+    for_each<rows / 16, keys / 4>([&](int m, int i) {
+      const float* pair = scores.blocks[m][i / 2] + i % 2 * 2;
+      blocks[m][i / 4].quarters[i % 4] = QFormat::encode_pair(pair[0], pair[1]);
+    });
+  }
+
+  Fragment blocks[rows / 16][keys / 16];
+};
+
+// What brings a warp's earlier outputs to its new reference scores.
+template <int rows>
+struct Rescaling {
+  template <int columns>
+  DEVICE void apply(WarpMatrix<rows, columns>& outputs) const {
+    if constexpr (!uses_softmax) return;
+    bool moved = false;
+    for_each<1, rows / 8>([&](int, int i) { moved |= factors[i] != 1; });
+    if (__any_sync(all_lanes, moved)) outputs.each([&](int i, int, float& value) { value *= factors[i]; });
+  }
+
+  float factors[rows / 8];
+};
+
+// The running state of a warp's rows. A reference score lags its row's maximum by up to `reference_slack` doublings,
+// which makes rescaling rare.
+template <int rows, int keys>
+class WarpSoftmax {
+ public:
+  using Scores = WarpMatrix<rows, keys>;
+  static constexpr int thread_rows = Scores::thread_rows;
+
+  DEVICE WarpSoftmax(const Arguments& arguments, const WorkItem& item, int first_row)
+      : arguments_(arguments), sequence_(item.tile.sequence) {
+#pragma unroll
+    for (int i = 0; i < thread_rows; ++i) {
+      rows_[i] = item.row(arguments, first_row + Scores::row_of(i));
+      references[i] = initial_reference;
+    }
+  }
+
+  // Turns products into weights. The mask hides nothing of a `full` tile, and every key of a `whole` one exists.
+  DEVICE Rescaling<rows> weigh(Scores& scores, int first_key, bool full, bool whole) {
+    if constexpr (!score_is_plain) apply_score(scores, first_key);
+    if (!(full && whole)) {
+      apply_mask(scores, first_key);
+      if (!whole) hide_missing_keys(scores, first_key);
+    }
+    return uses_softmax ? exponentiate(scores) : Rescaling<rows>{};
+  }
+
+  float references[thread_rows];
+  float sums[thread_rows] = {};  // This thread's share.
+
+ private:
+  DEVICE void apply_score(Scores& scores, int first_key) const {
+    scores.each([&](int i, int j, float& value) {
+      value = score(arguments_, sequence_, rows_[i], first_key + Scores::column_of(j),
+                    value * scale(arguments_, sequence_, rows_[i]));
+      if constexpr (uses_softmax) value = __fmul_rn(value, log2_e);
+    });
+  }
+
+  DEVICE void apply_mask(Scores& scores, int first_key) const {
+    scores.each([&](int i, int j, float& value) {
+      if (!mask(arguments_, sequence_, rows_[i], first_key + Scores::column_of(j))) value = hidden_score();
+    });
+  }
+
+  DEVICE void hide_missing_keys(Scores& scores, int first_key) const {
+    u32 present[ceil_div(keys, 32)];
+    for_each<1, ceil_div(keys, 32)>([&](int, int word) {
+      const bool exists = key_exists(arguments_, sequence_, first_key + 32 * word + lane_index());
+      present[word] = __ballot_sync(all_lanes, exists) >> Scores::column_of(0);
+    });
+    scores.each([&](int, int j, float& value) {
+      if ((present[j / 8] >> (j / 2 % 4 * 8 + j % 2) & 1) == 0) value = hidden_score();
+    });
+  }
+
+  // A constant scale on an unchanged score costs nothing here, where it joins the subtraction of the reference.
+  DEVICE float deferred_scale() const { return score_is_plain ? scale(arguments_, sequence_, rows_[0]) * log2_e : 1; }
+
+  DEVICE Rescaling<rows> exponentiate(Scores& scores) {
+    float largest[thread_rows][2];  // Two chains for each row, to halve their latency.
+    scores.each(
+        [&](int i, int j, float value) { largest[i][j % 2] = j < 2 ? value : fmaxf(largest[i][j % 2], value); });
+    Rescaling<rows> rescaling;
+#pragma unroll
+    for (int i = 0; i < thread_rows; ++i) {
+      const float maximum = max_of_lanes(fmaxf(largest[i][0], largest[i][1]), 4) * deferred_scale();
+      const float reference = maximum - references[i] > reference_slack ? maximum : references[i];
+      rescaling.factors[i] = correction(references[i], reference);
+      references[i] = reference;
+      sums[i] *= rescaling.factors[i];
+    }
+    scores.each([&](int i, int, float& value) {
+      value = fast_exp2(fmaf(value, deferred_scale(), -references[i]));
+      sums[i] += value;
+    });
+    return rescaling;
+  }
+
+  const Arguments& arguments_;
+  const Sequence& sequence_;
+  Row rows_[thread_rows];
+};

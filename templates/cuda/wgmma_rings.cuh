@@ -1,0 +1,110 @@
+// What the producer and the consumers of the wgmma families share: rings of work items, queries, keys and values.
+
+constexpr int consumers = threads / 128 - 1;  // Warpgroups. The first one of a block is the producer.
+constexpr int slab_columns = 64;
+constexpr int head_slabs = ceil_div(head_dim, slab_columns);  // The rotary part starts a slab of its own.
+constexpr int depth_slabs = head_slabs + ceil_div(pe_dim, slab_columns);
+
+using QueryTile = SharedTile<block_rows>;
+using KeyValueTile = SharedTile<tile_keys>;
+
+// Slots that one warp fills and several warps read, each in the same order.
+template <int slots>
+struct Ring {
+  DEVICE void init(int reading_warps) {
+    for (int slot = 0; slot < slots; ++slot) {
+      filled[slot].init(1);
+      drained[slot].init(reading_warps);
+    }
+  }
+
+  Barrier filled[slots], drained[slots];
+};
+
+// One warp's place in a ring. The filling warp claims and advances; a reading one awaits and releases.
+template <int slots>
+class Cursor {
+ public:
+  DEVICE explicit Cursor(Ring<slots>& ring) : ring_(ring) {}
+
+  DEVICE int slot() const { return position_ % slots; }
+  DEVICE void advance() { position_ = (position_ + 1) % (2 * slots); }
+
+  DEVICE Barrier& claim() {
+    ring_.drained[slot()].await(lap() ^ 1);
+    return ring_.filled[slot()];
+  }
+
+  DEVICE void await() { ring_.filled[slot()].await(lap()); }
+  DEVICE void release() {
+    if (lane_index() == 0) ring_.drained[slot()].arrive();
+    advance();
+  }
+
+ private:
+  DEVICE u32 lap() const { return position_ / slots; }
+
+  Ring<slots>& ring_;
+  u32 position_ = 0;
+};
+
+// What a slot of keys holds. An item without keys gets one slot that holds no tile.
+struct TileNote {
+  enum Flag : u32 { exists = 1, full = 2, whole = 4, last = 8 };
+
+  DEVICE bool is(Flag flag) const { return (bits & flag) != 0; }
+  DEVICE int first_key() const { return bits & ~15u; }
+
+  u32 bits;
+};
+
+constexpr int item_slots = 2;
+
+struct Channels {
+  DEVICE void init() {
+    items.init(4 * consumers + (value_is_key ? 0 : 1));
+    queries.init(4 * block_rows / 64);
+    keys.init(4 * consumers);
+    values.init(4 * consumers);
+    Barrier::publish_inits();
+  }
+  DEVICE WorkItem& item(int slot) { return reinterpret_cast<WorkItem*>(item_bytes)[slot]; }
+
+  Ring<item_slots> items;
+  Ring<query_stages> queries;
+  Ring<stages> keys, values;
+  TileNote notes[stages];
+  alignas(WorkItem) u8 item_bytes[item_slots * sizeof(WorkItem)];
+};
+
+__shared__ Channels channels;
+extern __shared__ __align__(1024) u8 tile_memory[];
+
+// Where each slot's tile lies. All lanes of a warp make it together, which keeps the address in a register.
+class Slots {
+ public:
+  static constexpr int keys_offset = query_stages * query_slot_bytes;
+  static constexpr int values_offset = keys_offset + stages * key_slot_bytes;
+  static constexpr int bytes = values_offset + stages * value_slot_bytes;  // The rest is the consumers' own.
+
+  DEVICE QueryTile queries(int slot) const { return {base_ + slot * query_slot_bytes}; }
+  DEVICE KeyValueTile keys(int slot) const { return {base_ + keys_offset + slot * key_slot_bytes}; }
+  DEVICE KeyValueTile values(int slot) const {
+    return value_is_key ? keys(slot) : KeyValueTile{base_ + values_offset + slot * value_slot_bytes};
+  }
+
+ private:
+  u32 base_ = uniform(shared_address(tile_memory));
+};
+
+// Calls `work` with each item that the producer posts.
+template <class Work>
+DEVICE void for_each_item(Work work) {
+  for (Cursor items(channels.items);; items.release()) {
+    items.await();
+    const WorkItem& item = channels.item(items.slot());
+    if (uniform(item.is_spare())) return;
+    work(item);
+    __syncwarp();
+  }
+}
