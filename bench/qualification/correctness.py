@@ -30,9 +30,11 @@ SANITIZER_FINDING = re.compile(r"Invalid __\w+__ |Race reported")
 SANITIZER_TROUBLE = re.compile(r"Device not supported|before first instrumented API call|Internal Sanitizer Error")
 
 
-def families(program: Program) -> tuple[str, str]:
-    """The one that is preferred, then the one that takes the rest."""
-    return ("mma", "portable") if program.device.is_cuda else ("blocked", "streaming")
+def families(program: Program) -> tuple[str, ...]:
+    if not program.device.is_cuda:
+        return ("blocked", "streaming")
+    hopper = ("wgmma", "wgmma_wide") if program.device.architecture == "sm_90a" else ()
+    return (*hopper, "mma", "portable")
 
 
 def judge(done: Finished) -> Outcome:
@@ -88,11 +90,10 @@ def conformance_tasks(program: Program, rehearsal: bool) -> list[Task]:
         command = [sys.executable, runner, program.path, "--cases", case, "--", "--device", program.device.id, *options]
         return judge(program.supervisor.run(command, LIMIT, program.environment))
 
-    # The default is the preferred family wherever that applies, so only the other needs forcing.
-    _, fallback = families(program)
+    forced = {family: ["--family", family] for family in families(program)}
     return [
         Task("conformance", f"{case.relative_to(folder)}, {label}", partial(conform, case, options))
-        for label, options in {"default": [], fallback: ["--family", fallback]}.items()
+        for label, options in {"default": [], **forced}.items()
         for case in cases
     ]
 

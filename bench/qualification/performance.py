@@ -67,8 +67,9 @@ class Performance:
         """A peer can take its whole process down, so each further attempt has fewer."""
         if not all(importlib.util.find_spec(module) for module in ("torch", "safetensors")):
             return self._time_alone(workload, "the peers need PyTorch and safetensors")
-        # Neither flash nor cuDNN is known to take MLA's heads, so SDPA may also choose for itself.
-        peers = [FLASH, CUDNN, FLEX, *([ANY_SDPA] if workload.kind == "mla" else [])]
+        # FlexAttention takes long to compile, so it is timed only where SDPA cannot skip what the mask hides.
+        # Neither flash nor cuDNN is known to take MLA's heads, so there SDPA may also choose for itself.
+        peers = [FLEX] if workload.needs_flex else [FLASH, CUDNN, *([ANY_SDPA] if workload.kind == "mla" else [])]
         trouble = ""
         for attempt in (peers, [FLASH]):
             done = self._time_beside(workload, attempt)

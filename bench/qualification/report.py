@@ -10,8 +10,6 @@ from .workloads import K, Workload, tiers
 
 PEERS = (FLASH, CUDNN, FLEX, ANY_SDPA)
 COLUMNS = ("passed", "failed", "error", "skipped", "pending")
-LEAST_SPEED_UP = 1.0
-LEAST_COPY_SHARE = 0.85
 
 Figures = dict[str, Any]
 
@@ -35,7 +33,7 @@ def timings(record: Record) -> dict[Workload, Figures]:
     return {workload: results[name].figures if name in results else {} for workload, name in names.items()}
 
 
-def speed_up(figures: Figures, peer: str = FLASH) -> float | None:
+def speed_up(figures: Figures, peer: str) -> float | None:
     return figures["peer_ms"][peer] / figures["ms"] if peer in figures.get("peer_ms", {}) else None
 
 
@@ -70,17 +68,28 @@ def conformance_verdict(record: Record) -> tuple[str, str]:
 
 def targets(record: Record) -> str:
     timed = timings(record).items()
-    prefill = [speed_up(figures) for each, figures in timed if each.kind in ("prefill", "unmasked")]
-    decode = [
-        copy_share(figures)
-        for each, figures in timed
-        if each.kind == "decode" and each.batch >= 16 and each.keys == 8 * K
-    ]
+    prefill = [figures for each, figures in timed if each.kind in ("prefill", "unmasked")]
+    variants = [figures for each, figures in timed if each.kind in ("window-softcap", "documents")]
+    decode = [figures for each, figures in timed if each.kind == "decode" and each.batch >= 16 and each.keys == 8 * K]
+    mla = {
+        heads: [figures for each, figures in timed if each.kind == "mla" and each.heads == heads] for heads in (16, 128)
+    }
+
+    def faster(least: float, shapes: list[Figures], peer: str) -> tuple[str, str]:
+        return against(least, [speed_up(figures, peer) for figures in shapes], "{:.3f}x".format)
+
+    def near_a_copy(least: float, shapes: list[Figures]) -> tuple[str, str]:
+        return against(least, [copy_share(figures) for figures in shapes], "{:.1%}".format)
+
     rows = {
         "The conformance cases pass": conformance_verdict(record),
-        "Prefill at least matches PyTorch's flash back end": against(LEAST_SPEED_UP, prefill, "{:.3f}x".format),
-        f"Decode reaches {LEAST_COPY_SHARE:.0%} of copy bandwidth from batch 16 at 8k keys": against(
-            LEAST_COPY_SHARE, decode, "{:.1%}".format
+        "Prefill at least matches PyTorch's flash back end": faster(1, prefill, FLASH),
+        "Prefill at least matches cuDNN": faster(1, prefill, CUDNN),
+        "Variants reach 1.4x FlexAttention": faster(1.4, variants, FLEX),
+        "Decode reaches 85% of copy bandwidth from batch 16 at 8k keys": near_a_copy(0.85, decode),
+        "MLA decode with 16 heads reaches 90% of copy bandwidth": near_a_copy(0.9, mla[16]),
+        "MLA decode with 128 heads reaches 600 TFLOP/s": against(
+            600, [figures.get("tflops") for figures in mla[128]], "{:.0f} TFLOP/s".format
         ),
         "`launch` costs under 2 µs beyond its driver calls": ("not measured", "the command line cannot isolate it"),
     }

@@ -30,6 +30,10 @@ class Workload:
         return self.kind in ("decode", "skewed", "mla")
 
     @property
+    def needs_flex(self) -> bool:
+        return self.kind in ("window-softcap", "documents", "skewed")
+
+    @property
     def window(self) -> int:
         return self.keys // 4
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "generator/kernel/logit.h"
 #include "generator/language/settings.h"
 #include "support/errors.h"
 
@@ -41,6 +42,10 @@ class HookPrinter {
     function("v_scale", "int h, int k_idx, int d", hooks_.v_scale, Given::sequence);
     function("scale", "", hooks_.scale, Given::row);
     function("score", "int k_idx, float s", hooks_.score, Given::row);
+    const Logit logit(source_->context().problem, hooks_);
+    function("logit_core", "int k_idx, float s", logit.core, Given::row);
+    function("logit_factor", "", graph_.real(logit.factor.value_or(1)), Given::nothing);
+    source_->add_flag("has_logit_factor", logit.factor.has_value());
     function("mask", "int k_idx", hooks_.mask, Given::row);
     function("out_scale", "int d", hooks_.out_scale, Given::row);
     // A skeleton names every hook, but an idle one may read tensors that were not passed.
@@ -142,10 +147,6 @@ void add_hooks(Source& source) {
   source.add_flag("is_paged", modes.kv_layout == Layout::paged);
   source.add_flag("value_is_key", modes.value_is_key);
   source.add_flag("uses_softmax", modes.normalize == Normalize::softmax);
-  // A large scale would magnify the rounding of the reference score beyond what an exponent can take.
-  const double scale = hooks.scale.constant().value_or(0);
-  source.add_flag("score_is_plain",
-                  modes.normalize == Normalize::softmax && hooks.score.is(Var::s) && scale > 0 && scale <= 16);
   source.add_flag("has_sink", bool(hooks.sink));
   source.add_flag("has_q_norm", bool(hooks.q_norm));
   source.add_flag("has_lse", problem.has("lse"));

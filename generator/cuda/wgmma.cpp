@@ -5,6 +5,7 @@
 #include "generator/cuda/tensor_cores.h"
 #include "generator/cuda/tensor_maps.h"
 #include "generator/cuda/wgmma_blocking.h"
+#include "generator/cuda/wgmma_cost.h"
 #include "generator/cuda/wgmma_instructions.h"
 #include "support/errors.h"
 
@@ -77,6 +78,7 @@ class WgmmaFamily final : public Family {
     const Geometry& geometry = request.problem.geometry;
     const bool decode = request.phase == Phase::decode;
     std::vector<Knob> knobs = splitting_knobs(request);
+    std::ranges::sort(knobs.front().swept);  // A multiprocessor holds one block, so one part for each comes first.
     knobs.insert(knobs.end(), {switch_knob("persistent", {1}),
                                switch_knob("pack_heads", {1}),
                                switch_knob("tma_load", {1}),
@@ -120,12 +122,8 @@ class WgmmaFamily final : public Family {
     return shared_memory_objection(request.target, blocking.shared_bytes());
   }
 
-  /// A multiprocessor's cycles for one row and one key.
   double cost(const Request& request, const Config& config) const override {
-    const Blocking blocking(request, config);
-    const double useful_rows = request.phase == Phase::decode ? blocking.rows.heads : blocking.rows.rows();
-    return 1.0 / useful_rows + 1.0 / blocking.tile_keys / 4 + (blocking.consumers == 3 ? 0.01 : 0) +
-           (blocking.overlaps_softmax ? 0 : 0.01);
+    return wgmma_cost(request, Blocking(request, config));
   }
 
   TileExtents tile(const Request& request, const Config& config) const override {

@@ -70,7 +70,7 @@ class WarpSoftmax {
 
   // Turns products into weights. The mask hides nothing of a `full` tile, and every key of a `whole` one exists.
   DEVICE Rescaling<rows> weigh(Scores& scores, int first_key, bool full, bool whole) {
-    if constexpr (!score_is_plain) apply_score(scores, first_key);
+    apply_score(scores, first_key);
     if (!(full && whole)) {
       apply_mask(scores, first_key);
       if (!whole) hide_missing_keys(scores, first_key);
@@ -84,9 +84,8 @@ class WarpSoftmax {
  private:
   DEVICE void apply_score(Scores& scores, int first_key) const {
     scores.each([&](int i, int j, float& value) {
-      value = score(arguments_, sequence_, rows_[i], first_key + Scores::column_of(j),
-                    value * scale(arguments_, sequence_, rows_[i]));
-      if constexpr (uses_softmax) value = __fmul_rn(value, log2_e);
+      value = logit_core(arguments_, sequence_, rows_[i], first_key + Scores::column_of(j), value);
+      if constexpr (uses_softmax && !has_logit_factor) value = __fmul_rn(value, log2_e);
     });
   }
 
@@ -107,8 +106,8 @@ class WarpSoftmax {
     });
   }
 
-  // A constant scale on an unchanged score costs nothing here, where it joins the subtraction of the reference.
-  DEVICE float deferred_scale() const { return score_is_plain ? scale(arguments_, sequence_, rows_[0]) * log2_e : 1; }
+  // What `apply_score` leaves out of scores in units of log2.
+  DEVICE float deferred_scale() const { return has_logit_factor ? logit_factor(arguments_) * log2_e : 1; }
 
   DEVICE Rescaling<rows> exponentiate(Scores& scores) {
     float largest[thread_rows][2];  // Two chains for each row, to halve their latency.
