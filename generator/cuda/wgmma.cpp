@@ -54,7 +54,8 @@ void add_kernel(Source& source, const Blocking& blocking, const Config& config, 
   add_tensor_core_skeletons(source, config["slack"]);
   source.add(wgmma_functions(problem.dtype, blocking.tile_keys));
   if (blocking.group_columns != blocking.tile_keys) source.add(wgmma_functions(problem.dtype, blocking.group_columns));
-  for (const char* skeleton : {"hopper.cuh", "wgmma_rings.cuh", "wgmma_producer.cuh", "wgmma_consumer.cuh"})
+  for (const char* skeleton :
+       {"hopper.cuh", "wgmma_rings.cuh", "wgmma_loads.cuh", "wgmma_producer.cuh", "wgmma_consumer.cuh"})
     source.add_skeleton(skeleton);
   source.add_skeleton(name + ".cuh");
 }

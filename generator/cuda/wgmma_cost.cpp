@@ -29,7 +29,8 @@ double tile_cycles(const Geometry& geometry, const WarpgroupBlocking& blocking) 
 /// Such a config compiles, but spills.
 bool is_short_of_registers(const Problem& problem, const WarpgroupBlocking& blocking) {
   const int other_registers = problem.definition->tensors.empty() ? 32 : 48;
-  return blocking.consumers == 3 || blocking.matrix_registers() + other_registers > blocking.consumer_registers;
+  const bool is_crowded = blocking.consumers == 3 && (blocking.group_columns > 96 || !blocking.overlaps_softmax);
+  return is_crowded || blocking.matrix_registers() + other_registers > blocking.consumer_registers;
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ class TileStream {
 
   DEVICE TileNote await_keys() {
     keys_.await();
-    const TileNote note{uniform(lane_index() == 0 ? channels.notes[keys_.slot()].bits : 0)};
+    const TileNote note = read_note(channels.loaded[keys_.slot()]);
     if (value_is_key || !caches_have_maps || !has_maps(arguments_)) fence_if_gathered(note);
     return note;
   }

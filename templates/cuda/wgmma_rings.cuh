@@ -1,4 +1,5 @@
-// What the producer and the consumers of the wgmma families share: rings of work items, queries, keys and values.
+// What the producer and the consumers of the wgmma families share: rings of work items, notes on tiles, queries, keys
+// and values.
 
 constexpr int consumers = threads / 128 - 1;  // Warpgroups. The first one of a block is the producer.
 constexpr int slab_columns = 64;
@@ -58,11 +59,17 @@ struct TileNote {
   u32 bits;
 };
 
+// Lane 0 alone reads it, since that is the lane which then releases its slot.
+DEVICE TileNote read_note(const TileNote& stored) { return {uniform(lane_index() == 0 ? stored.bits : 0)}; }
+
 constexpr int item_slots = 2;
+constexpr int note_slots = 1;
 
 struct Channels {
   DEVICE void init() {
-    items.init(4 * consumers + (value_is_key ? 0 : 1));
+    constexpr int cache_loaders = value_is_key ? 1 : 2;
+    items.init(4 * consumers + 1 + cache_loaders);
+    notes.init(cache_loaders);
     queries.init(4 * block_rows / 64);
     keys.init(4 * consumers);
     values.init(4 * consumers);
@@ -71,9 +78,10 @@ struct Channels {
   DEVICE WorkItem& item(int slot) { return reinterpret_cast<WorkItem*>(item_bytes)[slot]; }
 
   Ring<item_slots> items;
+  Ring<note_slots> notes;
   Ring<query_stages> queries;
   Ring<stages> keys, values;
-  TileNote notes[stages];
+  TileNote planned[note_slots], loaded[stages];
   alignas(WorkItem) u8 item_bytes[item_slots * sizeof(WorkItem)];
 };
 
