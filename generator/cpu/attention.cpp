@@ -1,13 +1,11 @@
 #include "generator/cpu/attention.h"
 
-#include "generator/cpu/softmax.h"
-#include "generator/cpu/summarise.h"
+#include "generator/cpu/indexer.h"
+#include "generator/cpu/sparsemax.h"
 #include "support/arithmetic.h"
 
 namespace attnjit::cpu {
 namespace {
-
-constexpr int least_keys_per_split = 256;
 
 /// A row's state is `value_dim` weighted values, and then its maximum and its sum.
 int state_size(const Problem& problem) { return problem.geometry.value_dim + 2; }
@@ -46,7 +44,7 @@ void finish_row(Kernel& kernel, const WorkItem& item, const Value& r, const Poin
   const int dim = problem.geometry.value_dim;
   Value factor = kernel.constant(1, Scalar::f32);
   Value has_keys = row.active;
-  if (problem.modes().normalize == Normalize::softmax) {
+  if (problem.modes().normalize != Normalize::none) {
     Value maximum = state[dim];
     Value sum = state[dim + 1];
     has_keys = has_keys & (sum > 0);
@@ -55,7 +53,7 @@ void finish_row(Kernel& kernel, const WorkItem& item, const Value& r, const Poin
       const Value sink = row.scope(hooks.sink);
       maximum = max(sink, maximum);
       factor = softmax.correction(state[dim], maximum);
-      sum = fma(sum, factor, softmax.weight(sink, maximum));
+      sum = fma(sum, factor, softmax.weight(sink, maximum, r));
     }
     factor = factor / sum;
     if (problem.has("lse")) {
@@ -76,50 +74,34 @@ void finish_row(Kernel& kernel, const WorkItem& item, const Value& r, const Poin
 
 Program build_attention(const Request& request, const std::string& name, const AttentionShape& shape,
                         const AlgorithmFactory& make_algorithm) {
-  Context context(request, {shape.rows.heads, shape.classified_tokens, shape.tile_keys});
-  const Tiling tiling(request.problem, shape.rows);
-  // Keys are split only while the items stay within this many, which bounds the partial results.
-  const int workers = request.target.workers;
-  const int most_split_items = workers == 1 || request.batch_invariant ? 1 : workers * shape.items_per_worker;
-  const int page_size = request.problem.geometry.page_size;
-  const Size most_keys = page_size > 0 ? Size(Symbol::table) * page_size : Size(Symbol::kv_tokens);
-  const Size split_count = max(min(Size(most_split_items) / tiling.row_tiles(), most_keys / least_keys_per_split), 1);
+  const Modes& modes = request.problem.modes();
+  if (modes.kind == Kind::indexer) return build_indexer(request, name, shape, make_algorithm);
+  const bool sparsemax = modes.normalize == Normalize::sparsemax;
   const int row_pitch = state_size(request.problem);
   const int item_pitch = shape.rows.rows() * row_pitch;
-  const Size partials = context.program.reserve(Size(most_split_items) * item_pitch * bytes_of(Scalar::f32));
-  add_summary_steps(context);
-
-  // One kernel serves two steps, which spares a compile: it computes the items, and then merges the split rows.
-  const Argument merging{Argument::Kind::size, -2, 0};
-  Kernel::add_step(context, name, tiling.row_tiles() * split_count, [&](Kernel& kernel, const Value& grid_index) {
-    const Value splits = kernel.size(split_count);
-    const Value computing = equal(kernel.word(merging, Scalar::i64), 0);
-    const Value index = select(computing, grid_index, grid_index * splits);
-    WorkItem::open(kernel, tiling, index / splits, [&](const WorkItem& item) {
-      const KeyWalk keys(kernel, item, shape.tile_keys);
-      const auto algorithm = make_algorithm(kernel, item, keys);
-      kernel.when(computing, [&] {
-        algorithm->begin();
-        keys.walk(index % splits, splits,
-                  [&](const KeyList& current, const KeyList& upcoming) { algorithm->accumulate(current, upcoming); });
-      });
-      const Pointer whole = kernel.local(Scalar::f32, row_pitch);
-      const Value is_part = computing & (splits > 1);
-      kernel.loop(item.rows, [&](const Value& r) {
-        const Pointer part = kernel.workspace(partials, Scalar::f32) + index * item_pitch + r * row_pitch;
-        const Pointer state(select(is_part, part.address(), whole.address()), Scalar::f32);
-        kernel.when(
-            computing, [&] { store_state(kernel, state, algorithm->result(r)); },
-            [&] { join_states(kernel, part, splits, item_pitch, whole); });
-        kernel.when(~is_part, [&] { finish_row(kernel, item, r, whole); });
-      });
+  // Sparsemax needs all of a row's keys before it can weigh one.
+  const std::int64_t state_bytes = sparsemax ? 0 : std::int64_t{item_pitch} * bytes_of(Scalar::f32);
+  return build_frame(request, name, shape, state_bytes, [&](Kernel& kernel, const WorkItem& item, const Part& part) {
+    const KeyWalk keys(kernel, item, shape.tile_keys);
+    const Thresholds thresholds = sparsemax ? reserve_thresholds(kernel, item) : Thresholds();
+    const auto algorithm = make_algorithm(kernel, item, keys, Softmax(kernel, thresholds));
+    kernel.when(part.computing, [&] {
+      algorithm->begin();
+      if (sparsemax) find_thresholds(kernel, item, keys, *algorithm, thresholds);
+      keys.walk(part.number, part.count,
+                [&](const KeyList& current, const KeyList& upcoming) { algorithm->accumulate(current, upcoming); });
+    });
+    const Pointer whole = kernel.local(Scalar::f32, row_pitch);
+    const Value is_part = part.leaves_state();
+    kernel.loop(item.rows, [&](const Value& r) {
+      const Pointer partial = part.state.as(Scalar::f32) + r * row_pitch;
+      const Pointer state(select(is_part, partial.address(), whole.address()), Scalar::f32);
+      kernel.when(
+          part.computing, [&] { store_state(kernel, state, algorithm->result(r)); },
+          [&] { join_states(kernel, partial, part.count, item_pitch, whole); });
+      kernel.when(~is_part, [&] { finish_row(kernel, item, r, whole); });
     });
   });
-  Step merge = context.program.steps.back();
-  merge.grid = tiling.row_tiles() * less(1, split_count);
-  merge.arguments[position_of(merge.arguments, merging)].value = 1;
-  context.program.steps.push_back(std::move(merge));
-  return std::move(context.program);
 }
 
 }  // namespace attnjit::cpu

@@ -8,7 +8,6 @@
 #include "generator/cpu/attention.h"
 #include "generator/cpu/families.h"
 #include "generator/cpu/queries.h"
-#include "generator/cpu/softmax.h"
 #include "support/arithmetic.h"
 #include "support/errors.h"
 
@@ -23,7 +22,7 @@ struct Blocking {
       : vectors(config["panel"]),
         columns(std::min((request.target.registers - vectors - 1) / vectors, 8) & ~1),
         panel_rows(vectors * request.target.lanes),
-        tile(RowTile::within_group(request.problem.geometry.group(), config["tile_q"])),
+        tile(rows_sharing_keys(request.problem, config["tile_q"])),
         panels(static_cast<int>(attnjit::ceil_div(tile.rows(), panel_rows))),
         tile_keys(config["tile_k"]) {}
 
@@ -37,23 +36,23 @@ struct Blocking {
 
 class BlockedAlgorithm final : public TileAlgorithm {
  public:
-  BlockedAlgorithm(Kernel& kernel, const WorkItem& item, const KeyWalk& walk, const Blocking& blocking)
+  BlockedAlgorithm(Kernel& kernel, const WorkItem& item, const KeyWalk& walk, Softmax softmax, const Blocking& blocking)
       : kernel_(kernel),
         item_(item),
         walk_(walk),
-        softmax_(kernel),
+        softmax_(std::move(softmax)),
         blocking_(blocking),
         depth_(dot_length(kernel.problem().geometry)),
         value_columns_(static_cast<int>(round_up(kernel.problem().geometry.value_dim, blocking.columns))),
         key_pitch_(pitch(depth_)),
-        value_pitch_(kernel.problem().modes().value_is_key ? key_pitch_ : pitch(value_columns_)),
+        value_pitch_(kernel.problem().has("v") ? pitch(value_columns_) : key_pitch_),
         queries_(per_row(depth_)),
         outputs_(per_row(value_columns_)),
         maxima_(per_row(1)),
         sums_(per_row(1)),
         keys_(floats(blocking.tile_keys + blocking.columns, key_pitch_)),
-        values_(kernel.problem().modes().value_is_key ? keys_ : floats(blocking.tile_keys, value_pitch_)),
-        scores_(floats(blocking.tile_keys + blocking.columns, blocking.panel_rows)),
+        values_(kernel.problem().has("v") ? floats(blocking.tile_keys, value_pitch_) : keys_),
+        scores_(floats(blocking.tile_keys + std::max(blocking.columns, kernel.lanes()), blocking.panel_rows)),
         corrections_(floats(1, blocking.panel_rows)),
         row_terms_(invariants({kernel.hooks().score, kernel.hooks().mask}, row_variables, uses(Var::k_idx, Var::s))),
         row_term_values_(per_row(static_cast<int>(row_terms_.size()))) {}
@@ -82,27 +81,29 @@ class BlockedAlgorithm final : public TileAlgorithm {
   }
 
   void accumulate(const KeyList& keys, const KeyList& upcoming) override {
-    pack(keys);
-    const Value panels = ceil_div(item_.rows, blocking_.panel_rows);
-    const Value share = ceil_div(upcoming.count, panels);
-    kernel_.loop(panels, [&](const Value& panel) {
-      const Value first_row = panel * blocking_.panel_rows;
-      const Value q_lo = max(item_.first_query + first_row / item_.tile.heads, item_.q_lo);
-      const Value q_hi =
-          min(item_.first_query + (first_row + (blocking_.panel_rows - 1)) / item_.tile.heads, item_.q_hi);
-      const auto classify = [&](const Value& begin, const Value& end) {
-        return walk_.classify(q_lo, q_hi, keys.k_idx[begin], keys.k_idx[end - 1]);
-      };
-      const Value tile_class = classify(0, keys.count);
-      kernel_.when((q_lo <= q_hi) & (tile_class > int{KeyWalk::empty}), [&] {
-        const Value partial = equal(tile_class, int{KeyWalk::partial});
-        Variable begin = kernel_.variable(0);
-        Variable end = kernel_.variable(keys.count);
-        kernel_.when(partial, [&] { trim(begin, end, classify); });
-        multiply_keys(first_row, begin, end);
-        kernel_.loop(0, blocking_.panel_rows, lanes(),
-                     [&](const Value& lane) { weigh(keys, first_row, lane, begin, end, partial); });
-        multiply_values(first_row, begin, end, upcoming, panel * share, min((panel + 1) * share, upcoming.count));
+    pack(keys, kernel_.problem().has("v"));
+    for_panels(keys, upcoming, [&](const Panel& panel) {
+      Variable begin = kernel_.variable(0);
+      Variable end = kernel_.variable(keys.count);
+      kernel_.when(panel.partial, [&] { trim(begin, end, panel.classify); });
+      multiply_keys(panel.first_row, begin, end);
+      kernel_.loop(0, blocking_.panel_rows, lanes(),
+                   [&](const Value& lane) { weigh(keys, panel.first_row, lane, begin, end, panel.partial); });
+      multiply_values(panel.first_row, begin, end, upcoming, panel.first_fetched, panel.last_fetched);
+    });
+  }
+
+  void score(const KeyList& keys, const KeyList& upcoming, const ScoreVisitor& visit) override {
+    pack(keys, false);
+    for_panels(keys, upcoming, [&](const Panel& panel) {
+      kernel_.loop(panel.first_fetched, panel.last_fetched, 1, [&](const Value& key) {
+        for (const Cache& cache : walk_.key_caches())
+          cache.layout.prefetch(cache.row(upcoming, key, kv_head()), cache.dim);
+      });
+      multiply_keys(panel.first_row, 0, keys.count);
+      kernel_.loop(0, blocking_.panel_rows, lanes(), [&](const Value& lane) {
+        score_rows(keys, panel.first_row, lane, 0, keys.count, panel.partial);
+        visit_rows(keys, panel.first_row, lane, visit);
       });
     });
   }
@@ -117,6 +118,33 @@ class BlockedAlgorithm final : public TileAlgorithm {
 
  private:
   using Block = std::vector<Variable>;  // By column, then vector.
+
+  /// A panel that sees some of a tile.
+  struct Panel {
+    Value first_row;
+    Value partial;
+    std::function<Value(const Value& begin, const Value& end)> classify;  ///< A part of the key list.
+    Value first_fetched, last_fetched;                                    ///< Its share of the upcoming keys.
+  };
+
+  void for_panels(const KeyList& keys, const KeyList& upcoming, const std::function<void(const Panel&)>& body) const {
+    const Value panels = ceil_div(item_.rows, blocking_.panel_rows);
+    const Value share = ceil_div(upcoming.count, panels);
+    kernel_.loop(panels, [&](const Value& panel) {
+      const Value first_row = panel * blocking_.panel_rows;
+      const Value q_lo = max(item_.first_query + first_row / item_.tile.heads, item_.q_lo);
+      const Value q_hi =
+          min(item_.first_query + (first_row + (blocking_.panel_rows - 1)) / item_.tile.heads, item_.q_hi);
+      const auto classify = [&](const Value& begin, const Value& end) {
+        return walk_.classify(q_lo, q_hi, keys.k_idx[begin], keys.k_idx[end - 1]);
+      };
+      const Value tile_class = classify(0, keys.count);
+      kernel_.when((q_lo <= q_hi) & (tile_class > int{KeyWalk::empty}), [&] {
+        body({first_row, equal(tile_class, int{KeyWalk::partial}), classify, panel * share,
+              min((panel + 1) * share, upcoming.count)});
+      });
+    });
+  }
 
   /// An odd number of cache lines, so that a column spreads over all sets of the cache.
   static int pitch(int columns) {
@@ -142,7 +170,7 @@ class BlockedAlgorithm final : public TileAlgorithm {
   }
   Value kv_head() const { return item_.first_head / kernel_.problem().geometry.group(); }
 
-  void pack(const KeyList& keys) const {
+  void pack(const KeyList& keys, bool with_values) const {
     kernel_.loop(keys.count, [&](const Value& key) {
       const Scope scope = item_.scope.with(Var::h, item_.first_head).with(Var::k_idx, keys.k_idx[key]);
       const auto convert = [&](const Cache& cache, const Pointer& target) {
@@ -153,7 +181,7 @@ class BlockedAlgorithm final : public TileAlgorithm {
       };
       Pointer target = keys_ + key * key_pitch_;
       for (const Cache& cache : walk_.key_caches()) target = convert(cache, target);
-      if (!kernel_.problem().modes().value_is_key) convert(walk_.value_cache(), values_ + key * value_pitch_);
+      if (with_values) convert(walk_.value_cache(), values_ + key * value_pitch_);
     });
   }
 
@@ -207,32 +235,56 @@ class BlockedAlgorithm final : public TileAlgorithm {
     });
   }
 
-  /// Turns one vector of rows' logits into weights, in place.
-  void weigh(const KeyList& keys, const Value& first_row, const Value& lane, const Value& begin, const Value& end,
-             const Value& partial) const {
+  Pointer score_slot(const Value& lane, const Value& key) const { return scores_ + lane + key * blocking_.panel_rows; }
+
+  /// Turns one vector of rows' logits into scores, in place, and returns the rows' maxima so far.
+  Value score_rows(const KeyList& keys, const Value& first_row, const Value& lane, const Value& begin, const Value& end,
+                   const Value& partial) const {
     const Value r = first_row + lane;
     Scope rows = item_.scope;
     for (std::size_t i = 0; i < row_terms_.size(); ++i)
       rows.bind(row_terms_[i], row_term(i, r).load(lanes()).to(scalar_of(row_terms_[i]->type)));
-    const auto slot_of = [&](const Value& key) { return scores_ + lane + key * blocking_.panel_rows; };
-
-    const Value previous = (maxima_ + r).load(lanes());
-    Variable maximum = kernel_.variable(previous);
+    Variable maximum = kernel_.variable((maxima_ + r).load(lanes()));
     const auto score_all = [&](bool masked) {
       kernel_.loop(begin, end, 1, [&](const Value& key) {
-        const Pointer slot = slot_of(key);
+        const Pointer slot = score_slot(lane, key);
         const Value score = softmax_.score(rows.with(Var::k_idx, keys.k_idx[key]), slot.load(lanes()), masked);
         slot.store(score);
         maximum = max(score, maximum);
       });
     };
     kernel_.when(partial, [&] { score_all(true); }, [&] { score_all(false); });
+    return maximum;
+  }
 
+  /// Hands over the scores of one vector of rows, a row at a time.
+  void visit_rows(const KeyList& keys, const Value& first_row, const Value& lane, const ScoreVisitor& visit) const {
+    const auto row_pitch = static_cast<int>(round_up(blocking_.tile_keys, lanes()));
+    const Pointer by_row = floats(lanes(), row_pitch);
+    kernel_.loop(keys.count, ceil_div(keys.count, lanes()) * lanes(), 1,
+                 [&](const Value& key) { score_slot(lane, key).store(splat(softmax_.hidden())); });
+    kernel_.loop(0, keys.count, lanes(), [&](const Value& key) {
+      const Pointer first = score_slot(lane, key);
+      std::vector<Value> square;
+      for (int i = 0; i < lanes(); ++i) square.push_back((first + i * blocking_.panel_rows).load(lanes()));
+      int row = 0;
+      for (const Value& scores : transpose(square)) (by_row + key + row++ * row_pitch).store(scores);
+    });
+    const Value r = first_row + lane;
+    kernel_.loop(min(item_.rows - r, lanes()), [&](const Value& i) { visit(r + i, by_row + i * row_pitch); });
+  }
+
+  /// Turns one vector of rows' logits into weights, in place.
+  void weigh(const KeyList& keys, const Value& first_row, const Value& lane, const Value& begin, const Value& end,
+             const Value& partial) const {
+    const Value r = first_row + lane;
+    const Value previous = (maxima_ + r).load(lanes());
+    const Value maximum = score_rows(keys, first_row, lane, begin, end, partial);
     const Value correction = softmax_.correction(previous, maximum);
     Variable sum = kernel_.variable(splat(0));
     kernel_.loop(begin, end, 1, [&](const Value& key) {
-      const Pointer slot = slot_of(key);
-      const Value weight = softmax_.weight(slot.load(lanes()), maximum);
+      const Pointer slot = score_slot(lane, key);
+      const Value weight = softmax_.weight(slot.load(lanes()), maximum, r);
       slot.store(weight);
       sum = sum + weight;
     });
@@ -284,10 +336,10 @@ class BlockedFamily final : public Family {
  public:
   std::string_view name() const override { return "blocked"; }
 
-  std::string objection(const Request& request) const override { return dense_attention_objection(request.problem); }
+  std::string objection(const Request& request) const override { return frame_objection(request.problem); }
 
   std::vector<Knob> knobs(const Request& request) const override {
-    const bool decode = request.phase == Phase::decode;
+    const bool decode = request.phase == Phase::decode || request.problem.modes().sparse;
     return {{"tile_q", decode ? std::vector{16, 32, 64, 128} : std::vector{48, 96, 192, 288, 384}, 4096},
             {"tile_k", {32, 48, 64, 96, 128}, 4096},
             {"panel", decode ? std::vector{1, 2, 3, 4} : std::vector{2, 3, 4}, 4},
@@ -327,9 +379,10 @@ class BlockedFamily final : public Family {
     const auto panel_tokens = static_cast<int>(attnjit::ceil_div(blocking.panel_rows, blocking.tile.heads));
     const AttentionShape shape{blocking.tile, blocking.tile_keys,
                                std::max(panel_tokens, (blocking.tile.tokens + 1) / 2), config["split"]};
-    return build_attention(request, "blocked", shape, [&](Kernel& kernel, const WorkItem& item, const KeyWalk& walk) {
-      return std::make_unique<BlockedAlgorithm>(kernel, item, walk, blocking);
-    });
+    return build_attention(request, "blocked", shape,
+                           [&](Kernel& kernel, const WorkItem& item, const KeyWalk& walk, const Softmax& softmax) {
+                             return std::make_unique<BlockedAlgorithm>(kernel, item, walk, softmax, blocking);
+                           });
   }
 };
 

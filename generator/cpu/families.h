@@ -8,5 +8,7 @@ namespace attnjit::cpu {
 const Family& blocked_family();
 /// A head's elements in the lanes, for the few rows of decoding, which are bound by memory.
 const Family& streaming_family();
+/// `append`, `compressor` and `merge`.
+const Family& rowwise_family();
 
 }  // namespace attnjit::cpu

@@ -33,6 +33,13 @@ Pointer Kernel::tensor(int index) {
   return {word(access(index).address, Scalar::ptr), dtype == DType::f32 ? Scalar::f32 : integers.at(size_of(dtype))};
 }
 
+Pointer Kernel::element(int index, const std::vector<Value>& position) {
+  Pointer element = tensor(index);
+  for (std::size_t axis = 0; axis < position.size(); ++axis)
+    element = element + position[axis] * size(access(index).strides[axis]);
+  return element;
+}
+
 Pointer Kernel::workspace(const Size& offset, Scalar element) {
   return {word({Argument::Kind::scratch, 0, offset}, Scalar::ptr), element};
 }

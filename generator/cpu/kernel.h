@@ -30,6 +30,8 @@ class Kernel : public Builder {
   Value param(int index, Type type);
   /// An operand or a summary.
   Pointer tensor(int index);
+  /// The element at `position`, which is not clamped. Missing trailing indices are zero.
+  Pointer element(int index, const std::vector<Value>& position);
   const TensorAccess& access(int index) const { return context_->tensors[static_cast<std::size_t>(index)]; }
   Pointer workspace(const Size& offset, Scalar element);
   /// An uninitialised array, aligned to a cache line, that belongs to the running thread. Only for the entry point.

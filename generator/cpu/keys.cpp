@@ -1,5 +1,7 @@
 #include "generator/cpu/keys.h"
 
+#include <numeric>
+
 #include "support/arithmetic.h"
 
 namespace attnjit::cpu {
@@ -9,10 +11,13 @@ constexpr int most_caches = 3;
 
 Cache make_value_cache(Kernel& kernel) {
   const Problem& problem = kernel.problem();
-  const bool shared = problem.modes().value_is_key;
+  const bool shared = !problem.has("v");
   return {RowLayout(kernel, shared ? "k" : "v", problem.v_format), problem.geometry.value_dim, kernel.hooks().v_scale,
           shared ? 0 : 1};
 }
+
+/// The rows of a sparse work item differ only by head. Unless the mask does too, hidden keys are not even listed.
+bool masks_list(const Hooks& hooks) { return !hooks.mask.depends_on(uses(Var::h)); }
 
 /// (b, h_lo, h_hi, q_lo, q_hi, k_lo, k_hi) to a tile class.
 Builder::Callable define_classify(Kernel& kernel) {
@@ -64,13 +69,12 @@ Value Cache::load(const Scope& scope, const Pointer& row, const Value& first, in
 }
 
 KeyWalk::KeyWalk(Kernel& kernel, const WorkItem& item, int tile_keys)
-    : kernel_(&kernel),
-      item_(&item),
-      tile_keys_(tile_keys),
-      value_cache_(make_value_cache(kernel)),
-      classify_(define_classify(kernel)),
-      seek_(define_seek(kernel, classify_, tile_keys)) {
+    : kernel_(&kernel), item_(&item), tile_keys_(tile_keys), value_cache_(make_value_cache(kernel)) {
   const Problem& problem = kernel.problem();
+  if (!problem.modes().sparse) {
+    classify_ = define_classify(kernel);
+    seek_ = define_seek(kernel, classify_, tile_keys);
+  }
   key_caches_.push_back(
       {RowLayout(kernel, "k", problem.k_format), problem.geometry.head_dim, kernel.hooks().k_scale, 0});
   if (problem.geometry.pe_dim > 0) {
@@ -81,11 +85,13 @@ KeyWalk::KeyWalk(Kernel& kernel, const WorkItem& item, int tile_keys)
 
 std::vector<Cache> KeyWalk::stored_caches() const {
   std::vector<Cache> caches = key_caches_;
-  if (!kernel_->problem().modes().value_is_key) caches.push_back(value_cache_);
+  if (kernel_->problem().has("v")) caches.push_back(value_cache_);
   return caches;
 }
 
 Value KeyWalk::classify(const Value& q_lo, const Value& q_hi, const Value& k_lo, const Value& k_hi) const {
+  if (kernel_->problem().modes().sparse)
+    return kernel_->constant(masks_list(kernel_->hooks()) ? full : partial, Scalar::i64);
   return classify_({item_->b, item_->first_head, item_->first_head + (item_->tile.heads - 1), q_lo, q_hi, k_lo, k_hi});
 }
 
@@ -100,51 +106,104 @@ Value KeyWalk::seek(const Value& from, const Value& limit, int direction) const 
                 item.scope(hooks.first_key), item.scope(hooks.kv_len), from, limit, direction});
 }
 
-Value KeyWalk::list_tile(const Value& tile, const KeyList& keys) const {
-  Kernel& kernel = *kernel_;
-  const Hooks& hooks = kernel.hooks();
-  const Value begin = max(tile * tile_keys_, item_->scope.index(hooks.first_key));
-  const Value end = min((tile + 1) * tile_keys_, item_->scope.index(hooks.kv_len));
-  Variable count = kernel.variable(0);
-  kernel.loop(begin, end, 1, [&](const Value& k_idx) {
-    Scope key = item_->scope.with(Var::k_idx, k_idx);
+void KeyWalk::list_range(const Scope& scope, const Value& begin, const Value& end, Expr wanted, const KeyList& keys,
+                         Variable& count) const {
+  const Hooks& hooks = kernel_->hooks();
+  kernel_->loop(begin, end, 1, [&](const Value& k_idx) {
+    Scope key = scope.with(Var::k_idx, k_idx);
     key.hoist({hooks.key_outer, hooks.key_token});
     (keys.k_idx + count).store(k_idx);
     for (const Cache& cache : stored_caches()) {
       const Pointer token = cache.layout.token(key(hooks.key_outer), key(hooks.key_token));
       (keys.tokens + cache.index * keys.capacity + count).store(token.address());
     }
-    count = count + key(hooks.key_mapped).zero_extended(Scalar::i64);
+    count = count + key(wanted).zero_extended(Scalar::i64);
   });
-  kernel.loop(count, ceil_div(count, kernel.lanes()) * kernel.lanes(), 1, [&](const Value& spare) {
+}
+
+void KeyWalk::pad(const KeyList& keys) const {
+  const int lanes = kernel_->lanes();
+  kernel_->loop(keys.count, ceil_div(keys.count, lanes) * lanes, 1, [&](const Value& spare) {
     (keys.k_idx + spare).store(keys.k_idx.load());
     for (const Cache& cache : stored_caches()) {
       const Pointer tokens = keys.tokens + cache.index * keys.capacity;
       (tokens + spare).store(tokens.load());
     }
   });
-  return count;
 }
 
 void KeyWalk::walk(const Value& split, const Value& splits, const Visitor& visit) const {
-  Kernel& kernel = *kernel_;
-  const Hooks& hooks = kernel.hooks();
+  const auto walker = kernel_->problem().modes().sparse ? &KeyWalk::walk_list : &KeyWalk::walk_ranges;
+  (this->*walker)(kernel_->coerce(split, {}), kernel_->coerce(splits, {}), visit);
+}
+
+void KeyWalk::walk_ranges(const Value& split, const Value& splits, const Visitor& visit) const {
+  const Problem& problem = kernel_->problem();
+  const Hooks& hooks = kernel_->hooks();
   const Value first_key = item_->scope.index(hooks.first_key);
   const Value kv_len = item_->scope.index(hooks.kv_len);
   const Value has_work = (item_->q_lo <= item_->q_hi) & (first_key < kv_len);
   const Value all_tiles = select(has_work, ceil_div(kv_len, tile_keys_), first_key / tile_keys_);
   const Value first = seek(first_key / tile_keys_, all_tiles, 1);
   const Value visible = seek(all_tiles - 1, first - 1, -1) + 1 - first;
-  const Value end = first + visible * (split + 1) / splits;
 
-  // Listing runs one tile ahead of the arithmetic, in the other half of a double buffer.
+  const int block = problem.modes().kind == Kind::indexer ? problem.geometry.block : 1;
+  const int uncut_tiles = block / std::gcd(block, tile_keys_);
+  const auto cut = [&](const Value& number) {
+    const Value even = first + visible * number / splits;
+    return uncut_tiles == 1 ? even : select(number < splits, max(even - even % uncut_tiles, first), even);
+  };
+  const Value begin = cut(split);
+  const Value end = cut(split + 1);
+  const auto list = [&](const Value& tile, const KeyList& keys, Variable& count) {
+    const Value from = max(tile * tile_keys_, first_key);
+    list_range(item_->scope, from, min((tile + 1) * tile_keys_, kv_len), hooks.key_mapped, keys, count);
+  };
+  visit_tiles(begin, end, [&](const Value& tile) { return seek(tile, end, 1); }, list, visit);
+}
+
+/// Each entry of the list takes `width` places, and tiles are cut from those places.
+void KeyWalk::walk_list(const Value& split, const Value& splits, const Visitor& visit) const {
+  Kernel& kernel = *kernel_;
+  const Hooks& hooks = kernel.hooks();
+  const Expr wanted =
+      masks_list(hooks) ? hooks.graph->apply(Op::bit_and, {hooks.key_mapped, hooks.mask}) : hooks.key_mapped;
+  const Row row = item_->row(kernel.constant(0, Scalar::i64));
+  Scope scope = row.scope;
+  scope.hoist(invariants({hooks.listed_begin, hooks.listed_end, wanted}, row_variables, uses(Var::d, Var::k_idx)));
+  const Value width =
+      max(min(scope.index(hooks.kv_len) - scope.index(hooks.first_key), kernel.problem().geometry.block), 1);
+  const Value places = select(row.active, scope.index(hooks.list_length) * width, 0);
+  const Value tiles = ceil_div(places, tile_keys_);
+
+  const auto list = [&](const Value& tile, const KeyList& keys, Variable& count) {
+    const Value first = tile * tile_keys_;
+    const Value last = min(first + tile_keys_, places);
+    const Value first_entry = first / width;
+    kernel.loop(first_entry, ceil_div(last, width), 1, [&](const Value& number) {
+      Scope entry = scope.with(Var::d, number);
+      entry.hoist({hooks.listed_begin, hooks.listed_end});
+      const Value begin = entry.index(hooks.listed_begin);
+      const Value key_at_place_zero = begin - number * width;
+      const Value from = max(key_at_place_zero + first, begin);
+      list_range(scope, from, min(key_at_place_zero + last, entry.index(hooks.listed_end)), wanted, keys, count);
+    });
+  };
+  const Value begin = tiles * split / splits;
+  visit_tiles(begin, tiles * (split + 1) / splits, std::identity(), list, visit);
+}
+
+/// Listing runs one tile ahead of the arithmetic, in the other half of a double buffer.
+void KeyWalk::visit_tiles(const Value& first, const Value& end, const std::function<Value(const Value&)>& next,
+                          const Lister& list, const Visitor& visit) const {
+  Kernel& kernel = *kernel_;
   const int capacity = static_cast<int>(round_up(tile_keys_, kernel.lanes()));
   const Pointer k_idx = kernel.local(Scalar::i32, std::int64_t{2} * capacity);
   const Pointer tokens = kernel.local(Scalar::ptr, std::int64_t{2} * most_caches * capacity);
   const auto list_in = [&](const Value& half, const Value& count) {
     return KeyList{count, k_idx + half * capacity, tokens + half * (most_caches * capacity), capacity};
   };
-  Variable tile = kernel.variable(first + visible * split / splits);
+  Variable tile = kernel.variable(first);
   Variable half = kernel.variable(0);
   Variable listed = kernel.variable(0);
   kernel.loop_while([&] { return max(end - tile, listed) > 0; },
@@ -152,9 +211,10 @@ void KeyWalk::walk(const Value& split, const Value& splits, const Visitor& visit
                       const KeyList current = list_in(half, listed);
                       half = half ^ 1;
                       listed = 0;
-                      tile = seek(tile, end, 1);
+                      tile = next(tile);
                       kernel.when(tile < end, [&] {
-                        listed = list_tile(tile, list_in(half, 0));
+                        list(tile, list_in(half, 0), listed);
+                        pad(list_in(half, listed));
                         tile = tile + 1;
                       });
                       kernel.when(current.count > 0, [&] { visit(current, list_in(half, listed)); });

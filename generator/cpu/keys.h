@@ -16,6 +16,9 @@ struct KeyList {
   Pointer k_idx;   ///< i32
   Pointer tokens;  ///< For each cache, the address of each key's token.
   int capacity;
+
+  /// Which of the `lanes` places from `first` are below `count`.
+  Value holds(const Value& first, int lanes) const { return first.to(Scalar::i32).ramp(lanes) < count.to(Scalar::i32); }
 };
 
 /// One of `k`, `k_pe` and `v`.
@@ -30,7 +33,7 @@ struct Cache {
   Value load(const Scope& scope, const Pointer& row, const Value& first, int lanes) const;
 };
 
-/// Finds the tiles of keys that a work item has to visit.
+/// Finds the tiles of keys that a work item has to visit. Under `sparse` they are runs of its list, in any order.
 class KeyWalk {
  public:
   enum TileClass : std::uint8_t { empty, partial, full };
@@ -40,19 +43,30 @@ class KeyWalk {
 
   /// `k`, then `k_pe` if there is one: the parts of a dot product.
   const std::vector<Cache>& key_caches() const { return key_caches_; }
-  /// With `value = k`, this is `k` again.
+  /// With no `v`, this is `k` again.
   const Cache& value_cache() const { return value_cache_; }
+  int tile_keys() const { return tile_keys_; }
 
   /// The `TileClass` of the item's heads over these queries and keys, ends included.
   Value classify(const Value& q_lo, const Value& q_hi, const Value& k_lo, const Value& k_hi) const;
   void prefetch(const KeyList& keys, const Value& key, const Value& kv_head) const;
   /// Visits this split's share of the tiles that are not empty. `upcoming` is for prefetching only: its addresses may
-  /// be anything.
+  /// be anything. No block of an indexer is split.
   void walk(const Value& split, const Value& splits, const Visitor& visit) const;
 
  private:
+  using Lister = std::function<void(const Value& tile, const KeyList& keys, Variable& count)>;
+
   Value seek(const Value& from, const Value& limit, int direction) const;
-  Value list_tile(const Value& tile, const KeyList& keys) const;
+  /// Adds the keys from `begin` to before `end` for which `wanted` holds.
+  void list_range(const Scope& scope, const Value& begin, const Value& end, Expr wanted, const KeyList& keys,
+                  Variable& count) const;
+  void pad(const KeyList& keys) const;
+  void walk_ranges(const Value& split, const Value& splits, const Visitor& visit) const;
+  void walk_list(const Value& split, const Value& splits, const Visitor& visit) const;
+  /// `next` gives the first tile from its argument on that is worth listing, or `end`.
+  void visit_tiles(const Value& first, const Value& end, const std::function<Value(const Value&)>& next,
+                   const Lister& list, const Visitor& visit) const;
   std::vector<Cache> stored_caches() const;
 
   Kernel* kernel_;

@@ -3,6 +3,11 @@
 #include <initializer_list>
 #include <numbers>
 
+#include "generator/cpu/mlir/builder.h"
+#include "generator/language/scales.h"
+#include "generator/problem/signature.h"
+#include "support/arithmetic.h"
+
 namespace attnjit::cpu {
 namespace {
 
@@ -21,6 +26,25 @@ Value polynomial(const Value& x, std::initializer_list<double> coefficients) {
 Value power_of_two(const Value& exponent) { return ((exponent + exponent_bias) << mantissa_bits).bits_as(Scalar::f32); }
 
 Value from_half_bits(const Value& bits) { return bits.bits_as(Scalar::f16).to(Scalar::f32); }
+
+/// A NaN passes through.
+Value limited(const Value& x, double least, double most) { return min(most, max(least, x)); }
+
+/// Adding a power of two whose last place is the format's step rounds the magnitude, and leaves the count of steps in
+/// the low bits. A count that reaches the next power of two carries into the exponent.
+Value encode_fp8(Format format, const Value& value) {
+  const bool e4m3 = format == Format::e4m3;
+  const int kept_bits = e4m3 ? 3 : 2;
+  const int least_exponent = exponent_bias - (e4m3 ? 6 : 14);
+  const Value magnitude = min(abs(value), largest_value(format));
+  const Value exponent = max(magnitude.bits_as(Scalar::i32) >> mantissa_bits, least_exponent);
+  const Value shift = (exponent + (mantissa_bits - kept_bits)) << mantissa_bits;
+  const Value steps = (magnitude + shift.bits_as(Scalar::f32)).bits_as(Scalar::i32) - shift;
+  Value code = ((exponent - least_exponent) << kept_bits) + steps;
+  if (!e4m3) code = select(abs(value) < infinity, code, 0x7c);
+  code = code | ((value.bits_as(Scalar::i32) >> 24) & 0x80);
+  return select(equal(value, value), code, 0x7f).to(Scalar::i8);
+}
 
 }  // namespace
 
@@ -73,6 +97,35 @@ Value encode(Format format, const Value& value) {
   const Value bits = value.bits_as(Scalar::i32);
   const Value rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
   return select(equal(value, value), rounded, 0x7fc0).to(Scalar::i16);
+}
+
+Value encode_saturating(Format format, const Value& value) {
+  if (format == Format::e4m3 || format == Format::e5m2) return encode_fp8(format, value);
+  if (format == Format::i8) {
+    const Value number = select(equal(value, value), limited(value, -128, 127), 0);
+    return (number + rounding_shift).bits_as(Scalar::i32).to(Scalar::i8);
+  }
+  const double largest = largest_value(format);
+  return encode(format, select(abs(value) < infinity, limited(value, -largest, largest), value));
+}
+
+EncodedBlock encode_block(Format format, const Pointer& values) {
+  const Value all = values.load(quant_block);
+  const Value largest = reduce(abs(all), max);
+  const auto scaled_by = [&](const Value& scale) { return all * select(equal(scale, 0), 0, 1 / scale); };
+  if (format == Format::q8_0) {
+    const Value scale = largest / 127;
+    const Value steps = elementwise("math.round", {clamp(scaled_by(scale), -127, 127)});
+    return {encode_saturating(Format::f16, scale), steps.to(Scalar::i32).to(Scalar::i8)};
+  }
+  // The first value of the largest magnitude becomes -8.
+  const Value places = all.builder().constant(0, Scalar::i32).ramp(quant_block);
+  const Value scale = values[reduce(select(equal(abs(all), largest), places, quant_block - 1), min)] / -8;
+  const Value nibbles = clamp(scaled_by(scale) + 8.5, 0, 15).to(Scalar::i32);
+  constexpr int half = quant_block / 2;
+  const Value low = slice(nibbles, 0, half);
+  const Value bytes = (low | (slice(nibbles, half, half) << 4)).to(Scalar::i8);
+  return {encode_saturating(Format::f16, scale), bytes};
 }
 
 }  // namespace attnjit::cpu

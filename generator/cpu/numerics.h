@@ -16,5 +16,14 @@ Scalar storage_of(Format format);
 Value decode(Format format, const Value& stored);
 /// f32 to f32, f16 or bf16.
 Value encode(Format format, const Value& value);
+/// f32 to any format without blocks, rounded to nearest even. Finite values saturate.
+Value encode_saturating(Format format, const Value& value);
+
+/// ggml's rounding of 32 values.
+struct EncodedBlock {
+  Value scale;  ///< The bits of an f16.
+  Value bytes;
+};
+EncodedBlock encode_block(Format format, const Pointer& values);
 
 }  // namespace attnjit::cpu

@@ -6,6 +6,8 @@ namespace attnjit::cpu {
 
 using Role = Axis::Role;
 
+constexpr int scale_bytes = 2;  ///< At the start of a block.
+
 RowLayout::RowLayout(Kernel& kernel, std::string_view name, Format format)
     : kernel_(&kernel),
       operand_(kernel.problem().index_of(name)),
@@ -34,7 +36,6 @@ Value RowLayout::load(const Pointer& row, const Value& first, int lanes) const {
 }
 
 Value RowLayout::load_from_block(const Pointer& row, const Value& first, int lanes) const {
-  constexpr int scale_bytes = 2;
   constexpr int half_block = quant_block / 2;
   const Value block = first / quant_block * block_bytes(format_);
   const auto byte = [&](int index) { return elements(row, block + index, 1).load().zero_extended(Scalar::i16); };
@@ -49,6 +50,22 @@ Value RowLayout::load_from_block(const Pointer& row, const Value& first, int lan
 
 void RowLayout::store(const Pointer& row, const Value& first, const Value& values) const {
   elements(row, first, values.lanes()).store(encode(format_, values));
+}
+
+void RowLayout::quantise(const Pointer& row, const Pointer& values, int dim) const {
+  if (!is_block_format(format_)) {
+    kernel_->for_vectors(dim, [&](const Value& d, int lanes) {
+      const Value encoded = encode_saturating(format_, (values + d).load(lanes));
+      elements(row, d, lanes).store(encoded);
+    });
+    return;
+  }
+  kernel_->loop(dim / quant_block, [&](const Value& number) {
+    const auto [scale, bytes] = encode_block(format_, values + number * quant_block);
+    const Value block = number * block_bytes(format_);
+    for (int i = 0; i < scale_bytes; ++i) elements(row, block + i, 1).store(scale >> (8 * i));
+    elements(row, block + scale_bytes, bytes.lanes()).store(bytes);
+  });
 }
 
 void RowLayout::prefetch(const Pointer& row, int dim) const {

@@ -25,6 +25,8 @@ class RowLayout {
   /// Elements from `first`, as f32. In a block format they must not straddle a half block.
   Value load(const Pointer& row, const Value& first, int lanes) const;
   void store(const Pointer& row, const Value& first, const Value& values) const;
+  /// Stores `dim` floats as a whole row of any format, saturating.
+  void quantise(const Pointer& row, const Pointer& values, int dim) const;
   /// Asks for the cache lines of a row of `dim` values. Does nothing if they are not contiguous.
   void prefetch(const Pointer& row, int dim) const;
 

@@ -30,7 +30,7 @@ Value saturating_int(const Value& x) {
   return select(x >= limit, int32_max, select(x < -limit, int32_min, in_range));
 }
 
-Value load(Kernel& kernel, Expr node, const std::vector<Value>& indices) {
+Pointer locate(Kernel& kernel, Expr node, const std::vector<Value>& indices) {
   const TensorAccess& access = kernel.access(node->index);
   Pointer element = kernel.tensor(node->index);
   // Scalar offsets first, so that a gather's vector of offsets is often loop-invariant.
@@ -41,7 +41,7 @@ Value load(Kernel& kernel, Expr node, const std::vector<Value>& indices) {
       element = element + max(min(indices[axis], last), 0) * kernel.size(access.strides[axis]);
     }
   }
-  return to_language(element.load(), access.dtype, node->type);
+  return element;
 }
 
 Value compute(Expr node, const std::vector<Value>& args) {
@@ -68,7 +68,7 @@ Value compute(Expr node, const std::vector<Value>& args) {
     case Op::max:
       return real ? elementwise("arith.maxnumf", args) : max(x, y);
     case Op::abs:
-      return real ? elementwise("math.absf", args) : max(x, 0 - x);
+      return real ? abs(x) : max(x, 0 - x);
     case Op::bit_and:
       return x & y;
     case Op::bit_or:
@@ -106,8 +106,7 @@ Scalar scalar_of(Type type) { return std::array{Scalar::i1, Scalar::i32, Scalar:
 
 Value to_language(const Value& stored, DType dtype, Type type) {
   if (type == Type::boolean) return ~equal(stored, 0);
-  if (type == Type::real)
-    return dtype == DType::f32 ? stored : decode(dtype == DType::f16 ? Format::f16 : Format::bf16, stored);
+  if (type == Type::real) return decode(float_format(dtype), stored);
   if (size_of(dtype) < 4 || dtype == DType::i32)
     return is_signed(dtype) ? stored.to(Scalar::i32) : stored.zero_extended(Scalar::i32);
   if (is_signed(dtype)) return clamp(stored, int32_min, int32_max).to(Scalar::i32);
@@ -151,12 +150,18 @@ void Scope::hoist(const std::vector<Expr>& exprs) {
         bind(node, kernel_->size(Size::extent(node->index, static_cast<int>(node->value))).to(Scalar::i32));
         break;
       case Op::load:
-        bind(node, load(*kernel_, node, args));
+        bind(node, to_language(locate(*kernel_, node, args).load(), kernel_->access(node->index).dtype, node->type));
         break;
       default:
         bind(node, compute(node, args));
     }
   }
+}
+
+Pointer Scope::address(Expr load) const {
+  std::vector<Value> indices;
+  for (const Expr index : load->args) indices.push_back((*this)(index));
+  return locate(*kernel_, load, indices);
 }
 
 Value Scope::operator()(Expr expr) const {

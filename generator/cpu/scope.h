@@ -20,6 +20,8 @@ class Scope {
   void hoist(const std::vector<Expr>& exprs);
 
   Value operator()(Expr expr) const;
+  /// Of the element that the hook `load` reads.
+  Pointer address(Expr load) const;
   /// An int as an i64.
   Value index(Expr expr) const { return (*this)(expr).to(Scalar::i64); }
 

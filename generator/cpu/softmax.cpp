@@ -5,24 +5,28 @@
 
 namespace attnjit::cpu {
 
-Softmax::Softmax(const Kernel& kernel)
-    : hooks_(&kernel.hooks()), exponential_(kernel.problem().modes().normalize == Normalize::softmax) {}
+Softmax::Softmax(const Kernel& kernel, Thresholds thresholds)
+    : hooks_(&kernel.hooks()), normalize_(kernel.problem().modes().normalize), thresholds_(std::move(thresholds)) {}
 
 Value Softmax::initial_maximum() { return lowest_float; }
 
-Value Softmax::hidden() const { return exponential_ ? -infinity : 0.0; }
+Value Softmax::hidden() const { return normalize_ == Normalize::none ? 0.0 : -infinity; }
 
 Value Softmax::score(const Scope& pair, const Value& logit, bool masked) const {
   const Value score = pair.with(Var::s, logit)(hooks_->score).broadcast(logit.lanes());
   return masked ? select(pair(hooks_->mask), score, hidden()) : score;
 }
 
-Value Softmax::weight(const Value& score, const Value& maximum) const {
-  return exponential_ ? exp_of_negative(score - maximum) : score;
+Value Softmax::weight(const Value& score, const Value& maximum, const Value& r) const {
+  if (normalize_ == Normalize::none) return score;
+  if (normalize_ == Normalize::softmax) return exp_of_negative(score - maximum);
+  const Value below_peak = score - (thresholds_.peaks + r).load(maximum.lanes());
+  return max(below_peak + (thresholds_.margins + r).load(maximum.lanes()), 0);
 }
 
 Value Softmax::correction(const Value& from, const Value& to) const {
-  return exponential_ ? exp_of_negative(from - to) : from.builder().constant(1, Scalar::f32, from.lanes());
+  return normalize_ == Normalize::softmax ? exp_of_negative(from - to)
+                                          : from.builder().constant(1, Scalar::f32, from.lanes());
 }
 
 }  // namespace attnjit::cpu

@@ -9,7 +9,6 @@
 #include "generator/cpu/attention.h"
 #include "generator/cpu/families.h"
 #include "generator/cpu/queries.h"
-#include "generator/cpu/softmax.h"
 #include "support/arithmetic.h"
 #include "support/errors.h"
 
@@ -21,9 +20,11 @@ struct Streams {
       : tile_keys(config["tile_k"]), run(std::min(config["run"], request.target.lanes)) {
     const Geometry& geometry = request.problem.geometry;
     const int sums = request.target.registers / 2;
-    group = largest_divisor(geometry.group(), config["tile_q"]);
-    kv_heads = group == geometry.group() ? largest_divisor(geometry.kv_heads, config["kv_heads"]) : 1;
-    tile = {config["tile_q"] / group, group * kv_heads};
+    tile = rows_sharing_keys(request.problem, config["tile_q"]);
+    group = tile.heads;
+    if (group == geometry.group() && !request.problem.modes().sparse)
+      kv_heads = largest_divisor(geometry.kv_heads, config["kv_heads"]);
+    tile.heads *= kv_heads;
     block_rows = largest_divisor(group, sums / 2) > 1 ? largest_divisor(group, sums / 2) : largest_divisor(group, sums);
     block_keys = std::min(static_cast<int>(std::bit_floor(static_cast<unsigned>(sums * 3 / 2 / block_rows))), run);
     block_vectors =
@@ -68,11 +69,11 @@ Value sum_each(std::vector<Value> vectors) {
 
 class StreamingAlgorithm final : public TileAlgorithm {
  public:
-  StreamingAlgorithm(Kernel& kernel, const WorkItem& item, const KeyWalk& walk, const Streams& streams)
+  StreamingAlgorithm(Kernel& kernel, const WorkItem& item, const KeyWalk& walk, Softmax softmax, const Streams& streams)
       : kernel_(kernel),
         item_(item),
         walk_(walk),
-        softmax_(kernel),
+        softmax_(std::move(softmax)),
         streams_(streams),
         depth_(dot_length(kernel.problem().geometry)),
         value_dim_(kernel.problem().geometry.value_dim),
@@ -93,28 +94,20 @@ class StreamingAlgorithm final : public TileAlgorithm {
   }
 
   void accumulate(const KeyList& keys, const KeyList& upcoming) override {
-    const Value partial =
-        walk_.classify(item_.q_lo, item_.q_hi, keys.k_idx[0], keys.k_idx[keys.count - 1]) < int{KeyWalk::full};
-    const Value first_row = (item_.q_lo - item_.first_query) * item_.tile.heads;
-    const Value end_row = (item_.q_hi + 1 - item_.first_query) * item_.tile.heads;
-    // The spare keys of the last run repeat the first key, and get no weight.
-    const auto for_blocks = [&](void (StreamingAlgorithm::*multiply)(const Block&) const) {
-      kernel_.loop(0, keys.count, streams_.run, [&](const Value& key) {
-        const Value next = key + streams_.run;
-        const Value next_tokens = select(next < keys.count, (keys.tokens + next).address(), upcoming.tokens.address());
-        const KeyList run{streams_.run, keys.k_idx + key, keys.tokens + key, keys.capacity};
-        const KeyList next_run{streams_.run, {}, {next_tokens, Scalar::ptr}, keys.capacity};
-        kernel_.loop(first_row, end_row, streams_.block_rows, [&](const Value& r) {
-          const Value member = r.to(Scalar::i32) % item_.tile.heads;
-          const Value head = item_.first_head + member;
-          (this->*multiply)({r, head / kernel_.problem().geometry.group(), member / streams_.group,
-                             item_.scope.with(Var::h, head), scores_ + r * score_pitch_ + key, run, next_run});
-        });
-      });
-    };
-    for_blocks(&StreamingAlgorithm::multiply_keys);
-    kernel_.loop(first_row, end_row, 1, [&](const Value& r) { weigh(keys, r, scores_ + r * score_pitch_, partial); });
-    for_blocks(&StreamingAlgorithm::multiply_values);
+    const Value partial = is_partial(keys);
+    for_blocks(keys, upcoming, &StreamingAlgorithm::multiply_keys);
+    for_rows(1, [&](const Value& r) { weigh(keys, r, scores_ + r * score_pitch_, partial); });
+    for_blocks(keys, upcoming, &StreamingAlgorithm::multiply_values);
+  }
+
+  void score(const KeyList& keys, const KeyList& upcoming, const ScoreVisitor& visit) override {
+    const Value partial = is_partial(keys);
+    for_blocks(keys, upcoming, &StreamingAlgorithm::multiply_keys);
+    for_rows(1, [&](const Value& r) {
+      const Pointer scores = scores_ + r * score_pitch_;
+      score_row(keys, r, scores, partial);
+      visit(r, scores);
+    });
   }
 
   RowResult result(const Value& r) override {
@@ -138,6 +131,33 @@ class StreamingAlgorithm final : public TileAlgorithm {
   int lanes() const { return kernel_.lanes(); }
   Value zeros() const { return kernel_.constant(0, Scalar::f32, lanes()); }
   Pointer floats(std::int64_t rows, std::int64_t columns) const { return kernel_.local(Scalar::f32, rows * columns); }
+
+  Value is_partial(const KeyList& keys) const {
+    return walk_.classify(item_.q_lo, item_.q_hi, keys.k_idx[0], keys.k_idx[keys.count - 1]) < int{KeyWalk::full};
+  }
+
+  /// Leaves out padding.
+  void for_rows(int step, const std::function<void(const Value& r)>& body) const {
+    const Value first = (item_.q_lo - item_.first_query) * item_.tile.heads;
+    kernel_.loop(first, (item_.q_hi + 1 - item_.first_query) * item_.tile.heads, step, body);
+  }
+
+  /// The spare keys of the last run repeat the first key, and get no weight.
+  void for_blocks(const KeyList& keys, const KeyList& upcoming,
+                  void (StreamingAlgorithm::*multiply)(const Block&) const) const {
+    kernel_.loop(0, keys.count, streams_.run, [&](const Value& key) {
+      const Value next = key + streams_.run;
+      const Value next_tokens = select(next < keys.count, (keys.tokens + next).address(), upcoming.tokens.address());
+      const KeyList run{streams_.run, keys.k_idx + key, keys.tokens + key, keys.capacity};
+      const KeyList next_run{streams_.run, {}, {next_tokens, Scalar::ptr}, keys.capacity};
+      for_rows(streams_.block_rows, [&](const Value& r) {
+        const Value member = r.to(Scalar::i32) % item_.tile.heads;
+        const Value head = item_.first_head + member;
+        (this->*multiply)({r, head / kernel_.problem().geometry.group(), member / streams_.group,
+                           item_.scope.with(Var::h, head), scores_ + r * score_pitch_ + key, run, next_run});
+      });
+    });
+  }
 
   /// Each KV head asks for `run` rows of the next run. Together they ask for all of it, in the order of memory.
   void prefetch(const Block& block, const Cache& cache, const Value& which) const {
@@ -191,17 +211,16 @@ class StreamingAlgorithm final : public TileAlgorithm {
     });
   }
 
-  /// Turns one row's logits into weights, in place. The row's sum stays a vector until the end.
-  void weigh(const KeyList& keys, const Value& r, const Pointer& scores, const Value& partial) const {
+  /// Turns one row's logits into scores, in place, and returns the largest in each lane.
+  Value score_row(const KeyList& keys, const Value& r, const Pointer& scores, const Value& partial) const {
     const Hooks& hooks = kernel_.hooks();
     Scope row = item_.row(r).scope;
     row.hoist(invariants({hooks.score, hooks.mask}, row_variables, uses(Var::k_idx, Var::s)));
-    const Value previous = maxima_[r];
-    Variable maxima = kernel_.variable(previous.broadcast(lanes()));
+    Variable maxima = kernel_.variable(maxima_[r].broadcast(lanes()));
     const auto score_all = [&](bool masked) {
       kernel_.loop(0, keys.count, lanes(), [&](const Value& key) {
         const Scope pair = row.with(Var::k_idx, (keys.k_idx + key).load(lanes()));
-        const Value listed = key.to(Scalar::i32).ramp(lanes()) < keys.count.to(Scalar::i32);
+        const Value listed = keys.holds(key, lanes());
         const Value score =
             select(listed, softmax_.score(pair, (scores + key).load(lanes()), masked), softmax_.hidden());
         (scores + key).store(score);
@@ -209,8 +228,13 @@ class StreamingAlgorithm final : public TileAlgorithm {
       });
     };
     kernel_.when(partial, [&] { score_all(true); }, [&] { score_all(false); });
+    return maxima;
+  }
 
-    const Value maximum = reduce(maxima, max);
+  /// Turns one row's logits into weights, in place. The row's sum stays a vector until the end.
+  void weigh(const KeyList& keys, const Value& r, const Pointer& scores, const Value& partial) const {
+    const Value previous = maxima_[r];
+    const Value maximum = reduce(score_row(keys, r, scores, partial), max);
     const Pointer row_sums = sums_ + r * lanes();
     kernel_.when(maximum > previous, [&] {
       const Value correction = softmax_.correction(previous, maximum);
@@ -221,7 +245,7 @@ class StreamingAlgorithm final : public TileAlgorithm {
     });
     Variable sums = kernel_.variable(row_sums.load(lanes()));
     kernel_.loop(0, keys.count, lanes(), [&](const Value& key) {
-      const Value weights = softmax_.weight((scores + key).load(lanes()), maximum);
+      const Value weights = softmax_.weight((scores + key).load(lanes()), maximum, r);
       (scores + key).store(weights);
       sums = sums + weights;
     });
@@ -284,16 +308,19 @@ class StreamingFamily final : public Family {
     if (geometry.head_dim % lanes != 0 || geometry.value_dim % lanes != 0 || geometry.pe_dim % lanes != 0) {
       return fmt::format("it needs head sizes that are multiples of {}", lanes);
     }
-    return dense_attention_objection(request.problem);
+    return frame_objection(request.problem);
   }
 
   std::vector<Knob> knobs(const Request& request) const override {
-    const int most_heads = request.problem.geometry.kv_heads;
+    const Modes& modes = request.problem.modes();
+    // Sparse heads read different keys, and sparsemax has only its heads to share among the threads.
+    const int most_heads =
+        modes.sparse || modes.normalize == Normalize::sparsemax ? 1 : request.problem.geometry.kv_heads;
     std::vector<int> kv_heads = {1};
     for (const int limit : {2, 4, 8, 32}) {
       if (largest_divisor(most_heads, limit) > kv_heads.back()) kv_heads.push_back(largest_divisor(most_heads, limit));
     }
-    const bool decode = request.phase == Phase::decode;
+    const bool decode = request.phase == Phase::decode || modes.sparse;
     const auto swept = [&](const std::vector<int>& values) { return decode ? values : std::vector{values.back()}; };
     return {{"tile_q", {16}, 256},
             {"tile_k", swept({32, 128, 64}), 4096},
@@ -330,9 +357,10 @@ class StreamingFamily final : public Family {
   Program build(const Request& request, const Config& config) const override {
     const Streams streams(request, config);
     const AttentionShape shape{streams.tile, streams.tile_keys, streams.tile.tokens, config["split"]};
-    return build_attention(request, "streaming", shape, [&](Kernel& kernel, const WorkItem& item, const KeyWalk& walk) {
-      return std::make_unique<StreamingAlgorithm>(kernel, item, walk, streams);
-    });
+    return build_attention(request, "streaming", shape,
+                           [&](Kernel& kernel, const WorkItem& item, const KeyWalk& walk, const Softmax& softmax) {
+                             return std::make_unique<StreamingAlgorithm>(kernel, item, walk, softmax, streams);
+                           });
   }
 };
 

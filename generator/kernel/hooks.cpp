@@ -84,15 +84,58 @@ class Lowering {
     hooks.mask = lower(formulas.mask);
     hooks.sink = lower(formulas.sink);
     hooks.out_scale = lower(formulas.out_scale);
-    hooks.k_scale = lower(formulas.k_scale);
-    hooks.v_scale = problem_->modes().value_is_key ? hooks.k_scale : lower(formulas.v_scale);
     hooks.q_norm = lower(formulas.q_norm);
-    hooks.norm_eps = lower(formulas.norm_eps);
-    hooks.rope_freq = lower(formulas.rope_freq);
     hooks.rope_pos = lower(formulas.rope_pos);
+    if (problem_->modes().kind == Kind::indexer) hooks.keep = lower(formulas.keep);
+    lower_element_formulas();
+  }
+
+  void lower_list() {
+    Hooks& hooks = *hooks_;
+    const int block = problem_->geometry.block;
+    std::vector position = {hooks.q_offset + graph_->variable(Var::q_idx), meanings_.at(Var::kv_h),
+                            graph_->variable(Var::d)};
+    if (problem_->modes().q_layout == Layout::dense) position.insert(position.begin(), b_);
+    hooks.list_length = graph_->extent(problem_->index_of("indices"), static_cast<int>(position.size()) - 1);
+    const Expr entry = read("indices", position);
+    // An entry that is out of range moves to the end of the sequence, before its product can overflow.
+    const Expr first = select((entry >= 0) & (entry <= (hooks.kv_len - 1) / block), entry * block, hooks.kv_len);
+    hooks.listed_end = first + min(hooks.kv_len - first, block);
+    hooks.listed_begin = min(max(first, hooks.first_key), hooks.listed_end);
+  }
+
+  void lower_no_sequences() {
+    Hooks& hooks = *hooks_;
+    hooks.q_len = hooks.kv_len = hooks.first_key = hooks.q_offset = hooks.span_begin = hooks.span_end = zero_;
+    hooks.mask = graph_->boolean(true);
+    hooks.score = graph_->variable(Var::s);
+  }
+
+  void lower_new_keys() {
+    Hooks& hooks = *hooks_;
+    const Expr token = graph_->variable(Var::k_idx);
+    const Expr capacity = extent("k", Role::token);
+    const Expr outers = problem_->modes().kv_layout == Layout::ragged ? graph_->integer(1) : extent("k", Role::outer);
+    hooks.slot = read("slots", {token});
+    hooks.key_outer = hooks.slot / capacity;
+    hooks.key_token = hooks.slot % capacity;
+    hooks.key_mapped = (hooks.slot >= 0) & (capacity > 0) & (hooks.key_outer < outers);
+    meanings_ = {{Var::slot, hooks.slot}, {Var::kv_h, graph_->variable(Var::h)}};
+    hooks.k_norm = lower(problem_->definition->formulas.k_norm);
+    hooks.rope_pos = promote(problem_->has("positions") ? read("positions", {token}) : zero_, Type::real);
+    lower_element_formulas();
   }
 
  private:
+  void lower_element_formulas() {
+    Hooks& hooks = *hooks_;
+    const Formulas& formulas = problem_->definition->formulas;
+    hooks.k_scale = lower(formulas.k_scale);
+    hooks.v_scale = problem_->modes().value_is_key ? hooks.k_scale : lower(formulas.v_scale);
+    hooks.norm_eps = lower(formulas.norm_eps);
+    hooks.rope_freq = lower(formulas.rope_freq);
+  }
+
   Expr read(std::string_view name, std::vector<Expr> indices) const {
     return graph_->load(problem_->index_of(name), Type::integer, std::move(indices));
   }
@@ -156,9 +199,15 @@ class Lowering {
 
 Hooks::Hooks(const Problem& problem) {
   Lowering lowering(problem, *this);
+  if (!problem.has_queries()) {
+    lowering.lower_no_sequences();
+    if (problem.modes().kind == Kind::append) lowering.lower_new_keys();
+    return;
+  }
   lowering.lower_queries();
   lowering.lower_keys();
   lowering.lower_formulas();
+  if (problem.modes().sparse) lowering.lower_list();
 }
 
 }  // namespace attnjit

@@ -10,6 +10,7 @@ inline constexpr Uses row_variables = uses(Var::h, Var::q_idx);
 
 /// Everything that tells one variant or layout from another, as expressions that a back end prints into its skeletons.
 /// Dims are folded in. What remains are the variables `b`, `h`, `q_idx`, `k_idx`, `s` and `d`, and loads of operands.
+/// The kinds without queries have empty sequences and no mask.
 struct Hooks {
   explicit Hooks(const Problem& problem);
 
@@ -30,6 +31,17 @@ struct Hooks {
   Expr scale, score, mask, out_scale, rope_freq, rope_pos, norm_eps;
   Expr sink, q_norm;      ///< May be null.
   Expr k_scale, v_scale;  ///< `h` is any query head of the KV head.
+
+  // Under `sparse`, and else null. Entry `d` of the list of row (`h`, `q_idx`) stands for the keys from `listed_begin`
+  // to before `listed_end`. There are at most `block` of them, all from `first_key` and below `kv_len`, or none.
+  Expr list_length;
+  Expr listed_begin, listed_end;
+
+  Expr keep;  ///< Of an indexer, and else null. Like its `mask`, it is the same for every `h` of a KV head.
+
+  // `append` has no sequences: `k_idx` counts the tokens of `k_new`, and `h` its KV heads. It has the key's place,
+  // `key_mapped` (false to skip the token), the scales, the hooks of RoPE, `norm_eps`, and this.
+  Expr k_norm;  ///< May be null.
 };
 
 }  // namespace attnjit

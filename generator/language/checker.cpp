@@ -8,6 +8,7 @@
 #include "generator/expr/operators.h"
 #include "generator/language/elaborator.h"
 #include "generator/language/operations.h"
+#include "generator/language/scales.h"
 #include "generator/language/settings.h"
 #include "support/arithmetic.h"
 #include "support/errors.h"
@@ -52,7 +53,8 @@ class Checker {
     collect_overrides();
     // Words come first: what the other statements may say depends on `kind`, wherever it stands.
     for (const Setting& setting : all_settings()) {
-      if (const Syntax* value = value_of(setting.name); value && setting.form == Setting::Form::word) {
+      if (const Syntax* value = value_of(setting.name);
+          value && setting.form == Setting::Form::word && !is_hidden(setting)) {
         setting.choose(definition_->modes, word_index(setting, *value));
       }
     }
@@ -64,16 +66,24 @@ class Checker {
       }
     }
     for (const Setting& setting : all_settings()) {
+      if (is_hidden(setting)) continue;
       if (overrides_.contains(setting.name)) {
         apply_setting(setting, overrides_.at(setting.name));
       } else if (!written_.contains(setting.name) && !setting.default_text.empty()) {
         apply_formula(setting, parse_snippet("<default>", setting.default_text));
       }
     }
+    // New keys come as one run of tokens, however attention takes its queries.
+    if (definition_->modes.kind == Kind::append) definition_->modes.q_layout = Layout::dense;
     check_combinations();
   }
 
  private:
+  bool is_hidden(const Setting& setting) const {
+    return !setting.reserved && !written_.contains(setting.name) &&
+           std::ranges::any_of(statements_, [&](const Statement& each) { return each.name.text == setting.name; });
+  }
+
   Syntax parse_snippet(const std::string& name, std::string_view text) {
     return parse_expression(definition_->sources.emplace_back(name, text));
   }
@@ -135,7 +145,7 @@ class Checker {
       reject_at(statement.name.where, fmt::format("'{}' is already {}; choose another name", name, by));
     };
     if (elaborator_.is_declared(name)) taken("declared");
-    if (find_setting(name) != nullptr) taken("a setting");
+    if (const Setting* setting = find_setting(name); setting != nullptr && !is_hidden(*setting)) taken("a setting");
     if (Elaborator::is_reserved(name)) taken("a built-in name");
     if (is_tensor_of(written_kind_, name)) taken(fmt::format("a tensor of kind = {}", name_of(written_kind_)));
     switch (statement.kind) {
@@ -256,6 +266,10 @@ class Checker {
     }
     if (modes.kind == Kind::attention && definition_->formulas.sink && modes.normalize != Normalize::softmax) {
       conflict("sink", "'sink' needs normalize = softmax");
+    }
+    if (modes.kind == Kind::append && modes.absmax_scales) {
+      const std::string objection = objection_to(computed_scales(*definition_));
+      if (!objection.empty()) conflict("append_scales", objection);
     }
   }
 

@@ -32,6 +32,7 @@ struct Modes {
   Rope rope = Rope::none;
   bool sparse = false;
   bool overlap = false;
+  bool absmax_scales = false;  ///< append_scales = absmax
 };
 
 /// The settings whose values are expressions. Only `sink`, `q_norm` and `k_norm` may be null.

@@ -34,6 +34,11 @@ Setting flag(std::string_view name, unsigned kinds, void (*choose)(Modes&, int))
   return {name, Setting::Form::flag, kinds, {"false", "true"}, choose};
 }
 
+Setting unreserved(Setting setting) {
+  setting.reserved = false;
+  return setting;
+}
+
 Setting dim(std::string_view name, unsigned kinds) { return {name, Setting::Form::dim, kinds}; }
 
 Setting formula(std::string_view name, unsigned kinds, Expr Formulas::* field, Type type, Uses scope,
@@ -60,6 +65,7 @@ std::vector<Setting> make_settings() {
       word("value", attention, "v k", assign<&Modes::value_is_key>),
       word("normalize", attention, "softmax sparsemax none", assign<&Modes::normalize>),
       word("rope", scoring, "none half interleaved", assign<&Modes::rope>),
+      unreserved(word("append_scales", scoring, "given absmax", assign<&Modes::absmax_scales>)),
       flag("sparse", attention, assign<&Modes::sparse>),
       flag("overlap", bit(Kind::compressor), assign<&Modes::overlap>),
       dim("heads", every_kind),

@@ -34,6 +34,8 @@ struct Setting {
   Type type{};
   Uses scope{};
   std::string_view default_text{};  ///< Empty for none.
+  /// If not, a spec may declare this name, which hides the setting. So adding such a setting breaks no spec.
+  bool reserved = true;
 
   /// `append` takes an attention spec as it is, and ignores what it has no use for.
   bool allowed_in(Kind kind) const { return kind == Kind::append || ((kinds >> static_cast<int>(kind)) & 1) != 0; }

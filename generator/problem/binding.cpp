@@ -42,6 +42,18 @@ Binding::Binding(const Problem& problem, const Tensors& tensors, Outputs outputs
       reject("the tensor '{}' is missing", operand.name);
     }
   }
+  for (const ComputedScale& scale : problem.scales) check_room(scale);
+}
+
+/// A read would clamp its indices, but a write that did so would replace another row's scale.
+void Binding::check_room(const ComputedScale& scale) const {
+  const Dims& shape = view(scale.entry->index)->shape;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const std::int64_t needed = problem_->extent_needed(scale, axis, count_slots(*problem_, symbols));
+    if (shape[axis] >= needed) continue;
+    reject("the tensor '{}' takes the scales of '{}', so its axis {} needs {} entries, but has {}",
+           problem_->operand(scale.entry->index).name, scale.cache, axis, needed, shape[axis]);
+  }
 }
 
 void Binding::check_view(const Operand& operand, const TensorView& view) const {
@@ -94,7 +106,7 @@ bool Binding::fits(const Axis& axis, std::int64_t extent) {
 /// A length counts only where no tensor on the device can shorten it.
 std::int64_t Binding::least_extent(Axis::Rule rule) const {
   const Modes& modes = problem_->modes();
-  if (modes.kind != Kind::attention && modes.kind != Kind::indexer) return 0;
+  if (!problem_->has_queries()) return 0;
   if (rule == Rule::covers_queries && modes.q_layout == Layout::dense && !problem_->has("q_lens"))
     return symbols[Symbol::q_tokens];
   if (rule == Rule::covers_keys && modes.kv_layout != Layout::ragged && !problem_->has("kv_lens"))
@@ -136,6 +148,12 @@ Sizes Binding::sizes() const {
   const std::int64_t keys = paged ? symbols[Symbol::table] * problem_->geometry.page_size : symbols[Symbol::kv_tokens];
   const auto known = [](std::int64_t size) { return std::clamp<std::int64_t>(size, 0, int32_max); };
   return {known(symbols[Symbol::batch]), known(symbols[Symbol::q_tokens]), known(keys)};
+}
+
+std::int64_t count_slots(const Problem& problem, const Symbols& symbols) {
+  const Layout layout = problem.modes().kv_layout;
+  if (layout == Layout::paged) return symbols[Symbol::pages] * problem.geometry.page_size;
+  return symbols[Symbol::kv_tokens] * (layout == Layout::ragged ? 1 : symbols[Symbol::batch]);
 }
 
 Dims shape_of(const Operand& operand, const Symbols& symbols) {

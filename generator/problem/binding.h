@@ -36,6 +36,7 @@ class Binding {
  private:
   void check_view(const Operand& operand, const TensorView& view) const;
   void check_shape(const Operand& operand, const TensorView& view);
+  void check_room(const ComputedScale& scale) const;
   bool fits(const Axis& axis, std::int64_t extent);
   std::int64_t least_extent(Axis::Rule rule) const;
 
@@ -45,6 +46,9 @@ class Binding {
   std::pmr::vector<const TensorView*> views_{&arena_};
   std::pmr::vector<double> params_{&arena_};
 };
+
+/// The rows of the cache, over all its sequences or pages.
+std::int64_t count_slots(const Problem& problem, const Symbols& symbols);
 
 /// The shape of an operand whose axes are all fixed or symbols.
 Dims shape_of(const Operand& operand, const Symbols& symbols);

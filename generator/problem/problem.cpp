@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include "generator/language/settings.h"
+#include "support/arithmetic.h"
 #include "support/errors.h"
 #include "support/text.h"
 
@@ -34,15 +35,24 @@ void check_spelling(const Definition& definition, const Tensors& tensors) {
   }
 }
 
+int row_length(const Geometry& geometry, const ComputedScale& scale) {
+  return scale.cache == "k" ? geometry.head_dim : geometry.value_dim;
+}
+
 }  // namespace
 
 Problem::Problem(std::shared_ptr<const Definition> spec, const Signature& signature)
     : Signature(signature),
       definition(std::move(spec)),
       operands(list_operands(*definition, signature)),
-      reads_param(definition->params.size()) {
+      reads_param(definition->params.size()),
+      scales(computed_scales(*definition)) {
   for (const Expr node : schedule(active_formulas(*definition))) {
     if (node->op == Op::param) reads_param[static_cast<std::size_t>(node->index)] = true;
+  }
+  for (const ComputedScale& scale : scales) {
+    if (group_of(scale) < 1) reject("{}_scale divides 'd' by {}, which makes no groups", scale.cache, group_of(scale));
+    operands[static_cast<std::size_t>(scale.entry->index)].use = Operand::Use::updated;
   }
 }
 
@@ -68,6 +78,25 @@ Problem::Problem(const std::shared_ptr<const Definition>& spec, const Tensors& t
 int Problem::index_of(std::string_view name) const {
   const auto found = std::ranges::find(operands, name, &Operand::name);
   return found == operands.end() || name.empty() ? -1 : static_cast<int>(found - operands.begin());
+}
+
+const ComputedScale* Problem::computed_scale(std::string_view cache) const {
+  const auto found = std::ranges::find(scales, cache, &ComputedScale::cache);
+  return found == scales.end() ? nullptr : &*found;
+}
+
+int Problem::group_of(const ComputedScale& scale) const {
+  const Expr index = scale.group_index();
+  if (!index) return row_length(geometry, scale);
+  return index.is(Var::d) ? 1 : std::min(geometry.evaluate(index->args[1]), row_length(geometry, scale));
+}
+
+std::int64_t Problem::extent_needed(const ComputedScale& scale, std::size_t axis, std::int64_t slots) const {
+  const Expr index = scale.entry->args[axis];
+  if (index.is(Var::slot)) return slots;
+  if (index.is(Var::kv_h)) return geometry.kv_heads;
+  return index.constant() ? static_cast<std::int64_t>(index->value) + 1
+                          : ceil_div(row_length(geometry, scale), group_of(scale));
 }
 
 StrideClass stride_class_of(const TensorView& view, std::size_t alignment) {

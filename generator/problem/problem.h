@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "generator/language/scales.h"
 #include "generator/problem/operands.h"
 
 namespace attnjit {
@@ -22,10 +23,19 @@ struct Problem : Signature {
   const Operand& operand(int index) const { return operands[static_cast<std::size_t>(index)]; }
   const Operand& operand(std::string_view name) const { return operands.at(static_cast<std::size_t>(index_of(name))); }
   bool has(std::string_view name) const { return index_of(name) >= 0 && operand(name).present; }
+  /// Whether it scores queries against keys, as attention and an indexer do. The other kinds go row by row.
+  bool has_queries() const { return modes().kind == Kind::attention || modes().kind == Kind::indexer; }
+  /// Null unless `append` computes the scales of this cache.
+  const ComputedScale* computed_scale(std::string_view cache) const;
+  /// How many consecutive elements of a row share one of these scales. The last group may be shorter.
+  int group_of(const ComputedScale& scale) const;
+  /// The extent that an axis of the scales' tensor needs, beside a cache of `slots` rows.
+  std::int64_t extent_needed(const ComputedScale& scale, std::size_t axis, std::int64_t slots) const;
 
   std::shared_ptr<const Definition> definition;
   std::vector<Operand> operands;
   std::vector<bool> reads_param;
+  std::vector<ComputedScale> scales;
   std::size_t row_alignment = 1;
 };
 

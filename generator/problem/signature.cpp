@@ -182,6 +182,11 @@ DType stored_dtype(Format format) {
   return dtypes[static_cast<std::size_t>(format)];
 }
 
+Format float_format(DType dtype) {
+  if (dtype == DType::f32) return Format::f32;
+  return dtype == DType::f16 ? Format::f16 : Format::bf16;
+}
+
 int stored_bytes(Format format, int dim) {
   return stored_extent(format, dim) * static_cast<int>(size_of(stored_dtype(format)));
 }

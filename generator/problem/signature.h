@@ -55,6 +55,8 @@ constexpr int stored_extent(Format format, int dim) {
   return is_block_format(format) ? dim / quant_block * block_bytes(format) : dim;
 }
 DType stored_dtype(Format format);
+/// Of a tensor of f32, f16 or bf16.
+Format float_format(DType dtype);
 int stored_bytes(Format format, int dim);
 
 }  // namespace attnjit

@@ -129,6 +129,8 @@ Value select(const Value& condition, const Value& x, const Value& y) {
                         condition.lanes() > 1 ? condition.type().text() + ", " : "", type.text()));
 }
 
+Value abs(const Value& x) { return elementwise("math.absf", {x}); }
+
 Value fma(const Value& x, const Value& y, const Value& addend) {
   return std::max({x.lanes(), y.lanes(), addend.lanes()}) > 1 ? elementwise("vector.fma", {x, y, addend})
                                                               : x * y + addend;
@@ -151,6 +153,34 @@ Value slice(const Value& x, int first, int lanes) {
 Value reduce(Value x, Value (*combine)(const Value&, const Value&)) {
   for (int half = x.lanes() / 2; half > 0; half /= 2) x = combine(slice(x, 0, half), slice(x, half, half));
   return x;
+}
+
+Value any(const Value& condition) {
+  if (condition.lanes() == 1) return condition;
+  return condition.builder().emit(
+      {Scalar::i1}, fmt::format("vector.reduction <or>, {} : {} into i1", condition.name(), condition.type().text()));
+}
+
+std::vector<Value> transpose(std::vector<Value> vectors) {
+  const int lanes = vectors[0].lanes();
+  // Each round swaps one bit of the vector's number with that bit of the lane's.
+  for (int bit = 1; bit < lanes; bit *= 2) {
+    std::vector<int> low;
+    std::vector<int> high;
+    for (int lane = 0; lane < lanes; ++lane) {
+      low.push_back((lane & bit) == 0 ? lane : lanes + lane - bit);
+      high.push_back(low.back() + bit);
+    }
+    for (int i = 0; i < lanes; ++i) {
+      if ((i & bit) != 0) continue;
+      Value& first = vectors[static_cast<std::size_t>(i)];
+      Value& second = vectors[static_cast<std::size_t>(i | bit)];
+      const Value swapped = pick_lanes(first, second, low);
+      second = pick_lanes(first, second, high);
+      first = swapped;
+    }
+  }
+  return vectors;
 }
 
 Pointer Pointer::operator+(const Value& elements) const {

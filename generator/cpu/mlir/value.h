@@ -79,6 +79,7 @@ Value min(const Value& x, const Value& y);
 Value max(const Value& x, const Value& y);
 inline Value clamp(const Value& x, const Value& lo, const Value& hi) { return min(max(x, lo), hi); }
 inline Value ceil_div(const Value& x, const Value& y) { return (x + y - 1) / y; }
+Value abs(const Value& x);  ///< Of floats.
 Value fma(const Value& x, const Value& y, const Value& addend);
 
 /// An operation whose operands and result have one type, by its MLIR name.
@@ -88,6 +89,10 @@ Value pick_lanes(const Value& x, const Value& y, const std::vector<int>& lanes);
 Value slice(const Value& x, int first, int lanes);
 /// Folds the lanes with `combine`. Their count must be a power of two.
 Value reduce(Value x, Value (*combine)(const Value&, const Value&));
+/// Whether a condition holds in some lane.
+Value any(const Value& condition);
+/// Of a square: as many vectors as lanes.
+std::vector<Value> transpose(std::vector<Value> vectors);
 
 /// An address, and the type of the elements there.
 class Pointer {
