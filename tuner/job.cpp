@@ -17,8 +17,11 @@ Shape shape_like(const Problem& problem, const Sizes& sizes) {
   const auto each = [&](Layout layout, std::int64_t tokens) {
     return std::max<std::int64_t>(ceil_div(tokens, sequences_on_axis(layout, batch)), 1);
   };
-  return {batch, each(problem.modes().q_layout, sizes.query_tokens), each(problem.modes().kv_layout, sizes.kv_len),
-          tensor_dims(problem)};
+  const bool append = problem.modes().kind == Kind::append;
+  const std::int64_t q_len = each(append ? Layout::ragged : problem.modes().q_layout, sizes.query_tokens);
+  // New tokens need slots, though a paged cache shows no length.
+  const std::int64_t kv_len = std::max(each(problem.modes().kv_layout, sizes.kv_len), append ? q_len : 1);
+  return {batch, q_len, kv_len, tensor_dims(problem)};
 }
 
 /// The problem's spec, with the type that its tensors gave it.
@@ -48,10 +51,7 @@ Job Job::of_shape(const Spec& spec, const Shape& shape, const Params& params, st
   check_params(problem, params);
   if (shape.batch * std::max(shape.q_len, shape.kv_len) > int32_max)
     reject("the shape {} has more than 2^31 tokens", shape.text());
-  const Modes& modes = problem.modes();
-  const Sizes sizes{shape.batch, shape.q_len * sequences_on_axis(modes.q_layout, shape.batch),
-                    round_up(shape.kv_len, std::max(problem.geometry.page_size, 1)) *
-                        sequences_on_axis(modes.kv_layout, shape.batch)};
+  const Sizes sizes = sizes_of(problem, shape);
   return {{std::move(problem), {sizes}}, shape, params};
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "support/arithmetic.h"
 #include "support/elements.h"
@@ -80,7 +81,42 @@ Tile TileMap::sequence(std::int64_t b) const {
       b, 0, host_->problem().geometry.heads - 1, 0, of(hooks_.q_len) - 1, of(hooks_.first_key), of(hooks_.kv_len) - 1};
 }
 
+const std::vector<std::int64_t>& TileMap::listed_keys(std::int64_t b, std::int64_t h, std::int64_t q_idx) {
+  const std::array row = {b, h / host_->problem().geometry.group(), q_idx};
+  if (std::exchange(listed_row_, row) == row) return listed_keys_;
+  Variables variables;
+  for (const auto& [var, value] : {std::pair{Var::b, b}, {Var::h, h}, {Var::q_idx, q_idx}}) variables.set(var, value);
+  Evaluator begin(hooks_.listed_begin, *this);
+  Evaluator end(hooks_.listed_end, *this);
+  listed_keys_.clear();
+  for (std::int64_t entry = 0; entry < host_->binding().symbols[Symbol::list]; ++entry) {
+    variables.set(Var::d, entry);
+    const auto last = static_cast<std::int64_t>(end(variables));
+    for (auto key = static_cast<std::int64_t>(begin(variables)); key < last; ++key) listed_keys_.push_back(key);
+  }
+  std::ranges::sort(listed_keys_);
+  return listed_keys_;
+}
+
 TileClass TileMap::classify(const Tile& tile) {
+  const TileClass by_mask = classify_by_mask(tile);
+  if (!host_->problem().modes().sparse || by_mask == TileClass::empty) return by_mask;
+  const int group = host_->problem().geometry.group();
+  bool some = false;
+  bool all = by_mask == TileClass::full;
+  for (std::int64_t q_idx = tile.q_lo; q_idx <= tile.q_hi; ++q_idx) {
+    for (std::int64_t kv_h = tile.h_lo / group; kv_h <= tile.h_hi / group; ++kv_h) {
+      const std::vector<std::int64_t>& keys = listed_keys(tile.b, kv_h * group, q_idx);
+      const auto listed = std::ranges::upper_bound(keys, tile.k_hi) - std::ranges::lower_bound(keys, tile.k_lo);
+      some = some || listed > 0;
+      all = all && listed > tile.k_hi - tile.k_lo;
+    }
+  }
+  if (!some) return TileClass::empty;
+  return all ? TileClass::full : TileClass::partial;
+}
+
+TileClass TileMap::classify_by_mask(const Tile& tile) {
   Variables variables;
   for (const auto& [var, value] : {std::pair{Var::b, tile.b},
                                    {Var::h_lo, tile.h_lo},
@@ -109,12 +145,34 @@ TileMap::Work TileMap::count_work() {
   for (std::int64_t b = 0; b < host_->binding().sizes().batch; ++b) {
     Tile tile = sequence(b);
     if (tile.q_hi < tile.q_lo || tile.k_hi < tile.k_lo) continue;
+    if (host_->problem().modes().sparse) {
+      count_listed(tile, by_head, work);
+      continue;
+    }
     if (!by_head) tile.h_hi = 0;
     std::vector<bool> seen(static_cast<std::size_t>(tile.k_hi - tile.k_lo + 1));
     work.pairs += count_pairs(tile, seen, tile.k_lo) * (by_head ? 1 : host_->problem().geometry.heads);
     work.keys += static_cast<double>(std::count(seen.begin(), seen.end(), true));
   }
   return work;
+}
+
+void TileMap::count_listed(const Tile& sequence, bool by_head, Work& work) {
+  const Geometry& geometry = host_->problem().geometry;
+  const int alike = by_head ? 1 : geometry.group();
+  for (std::int64_t first_head = 0; first_head < geometry.heads; first_head += geometry.group()) {
+    std::vector<bool> seen(static_cast<std::size_t>(sequence.k_hi - sequence.k_lo + 1));
+    for (std::int64_t q_idx = 0; q_idx <= sequence.q_hi; ++q_idx) {
+      for (const std::int64_t key : listed_keys(sequence.b, first_head, q_idx)) {
+        for (std::int64_t h = first_head; h < first_head + geometry.group(); h += alike) {
+          if (!is_visible(sequence.b, h, q_idx, key)) continue;
+          seen[static_cast<std::size_t>(key - sequence.k_lo)] = true;
+          work.pairs += alike;
+        }
+      }
+    }
+    work.keys += static_cast<double>(std::count(seen.begin(), seen.end(), true)) / geometry.kv_heads;
+  }
 }
 
 /// Halves partial tiles until they are small, so that a regular mask costs only its outline.

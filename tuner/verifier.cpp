@@ -1,7 +1,6 @@
 #include "tuner/verifier.h"
 
 #include <algorithm>
-#include <cmath>
 #include <random>
 #include <set>
 
@@ -9,6 +8,7 @@
 
 #include "support/arithmetic.h"
 #include "support/elements.h"
+#include "tuner/comparison.h"
 
 namespace attnjit {
 namespace {
@@ -44,21 +44,18 @@ std::set<std::int64_t> sample_rows(const Dims& rows, std::int64_t wanted) {
   return sample;
 }
 
-/// Relative for a row of values, and absolute for a logarithm, but for its own rounding.
-double error_of(const Expectation& expected, const std::vector<double>& actual) {
-  double error = 0;
-  double size = 0;
-  for (std::size_t i = 0; i < actual.size(); ++i) {
-    const double wanted = expected.values[i];
-    if (std::isnan(wanted) || std::isinf(expected.magnitude)) return 0;  // The language leaves this row unspecified.
-    error += actual[i] == wanted ? 0 : (actual[i] - wanted) * (actual[i] - wanted);
-    size += wanted * wanted;
-  }
-  if (error == 0) return 0;
-  const double scale =
-      expected.output == "lse" ? 1 + std::sqrt(size) / 100 : std::max(std::sqrt(size), expected.magnitude);
-  const double relative = std::sqrt(error) / scale;
-  return std::isnan(relative) ? infinity : relative;
+/// About how many multiplications the reference takes for one row.
+double effort_of_row(const HostBinding& host) {
+  constexpr int overhead_per_key = 64;
+  const Problem& problem = host.problem();
+  const Geometry& geometry = problem.geometry;
+  const Symbols& symbols = host.binding().symbols;
+  std::int64_t keys = host.binding().sizes().kv_len;
+  if (problem.modes().sparse) keys = std::min(keys, symbols[Symbol::list] * geometry.block);
+  const std::array<std::int64_t, 5> by_kind = {keys, keys * geometry.group(), std::int64_t{8} * geometry.block,
+                                               4 * symbols[Symbol::list], 16};
+  return static_cast<double>(by_kind[static_cast<std::size_t>(problem.modes().kind)] + 1) *
+         (geometry.head_dim + geometry.value_dim + overhead_per_key);
 }
 
 template <class Bits>
@@ -70,16 +67,13 @@ std::int64_t first_poisoned(const HostTensor& tensor) {
 
 }  // namespace
 
-Verifier::Verifier(const HostBinding& host, double effort) : tolerance_(tolerance_of(host.problem())) {
+Verifier::Verifier(const HostBinding& host, double effort)
+    : tolerance_(tolerance_of(host.problem())), updates_in_place_(host.problem().modes().kind == Kind::append) {
   const auto reference = Reference::create(host);
   const Dims rows = reference->rows();
-  const Geometry& geometry = host.problem().geometry;
-  constexpr int overhead_per_key = 64;
   constexpr double least_rows = 16;
-  const auto per_row = static_cast<double>((host.binding().sizes().kv_len + 1) *
-                                           (geometry.head_dim + geometry.value_dim + overhead_per_key));
-  const std::set<std::int64_t> sample =
-      sample_rows(rows, static_cast<std::int64_t>(std::clamp<double>(effort / per_row, least_rows, int32_max)));
+  const std::set<std::int64_t> sample = sample_rows(
+      rows, static_cast<std::int64_t>(std::clamp<double>(effort / effort_of_row(host), least_rows, int32_max)));
   total_rows_ = rows[0] * rows[1] * rows[2];
   checked_rows_ = std::ssize(sample);
   for (const std::int64_t row : sample) {
@@ -91,18 +85,13 @@ Verifier::Verifier(const HostBinding& host, double effort) : tolerance_(toleranc
 Verdict Verifier::check(const HostTensors& outputs) const {
   Verdict verdict;
   for (const Expectation& expected : expected_) {
-    const TensorView& view = outputs.at(expected.output).view();
-    std::vector<double> actual(expected.values.size());
-    read_elements(view.dtype, address_of(view, expected.position), static_cast<std::int64_t>(size_of(view.dtype)),
-                  actual);
-    const double error = error_of(expected, actual);
-    if (expected.output == "out") verdict.error = std::max(verdict.error, error);
-    if (error > tolerance_ && verdict.failure.empty()) {
-      verdict.failure = fmt::format(
-          "{}[{}] has an error of {:.2g}, above {:g}: it starts with {:.6g}, and should with {:.6g}", expected.output,
-          fmt::join(expected.position, ", "), error, tolerance_, actual[0], expected.values[0]);
-    }
+    const Deviation deviation = compare(expected, outputs, tolerance_);
+    if (expected.output != "lse") verdict.error = std::max(verdict.error, deviation.error);
+    if (!deviation.failure.empty() && verdict.failure.empty())
+      verdict.failure =
+          fmt::format("{}[{}] {}", expected.output, fmt::join(expected.position, ", "), deviation.failure);
   }
+  if (updates_in_place_) return verdict;
   for (const auto& [name, tensor] : outputs) {
     if (!verdict.failure.empty() || !is_float(tensor.dtype()) || size_of(tensor.dtype()) == 1) continue;
     const std::int64_t index =

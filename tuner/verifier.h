@@ -9,7 +9,7 @@
 namespace attnjit {
 
 struct Verdict {
-  double error = 0;     ///< The largest relative Euclidean error of a row of `out`.
+  double error = 0;     ///< The largest relative Euclidean error of a row of `out`, or its like for other outputs.
   std::string failure;  ///< The first thing that is wrong, or empty.
 };
 
@@ -32,6 +32,7 @@ class Verifier {
 
  private:
   double tolerance_;
+  bool updates_in_place_;
   std::int64_t total_rows_ = 0;
   std::int64_t checked_rows_ = 0;
   std::vector<Expectation> expected_;

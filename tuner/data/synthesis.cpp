@@ -107,10 +107,7 @@ class Synthesiser final : public Environment {
     return order;
   }
 
-  std::int64_t slots() const {
-    if (problem_->modes().kv_layout == Layout::paged) return symbols_[Symbol::pages] * problem_->geometry.page_size;
-    return symbols_[Symbol::kv_tokens] * (problem_->modes().kv_layout == Layout::ragged ? 1 : shape_.batch);
-  }
+  std::int64_t slots() const { return count_slots(*problem_, symbols_); }
 
   Dims declared_shape(const Operand& operand) const {
     Dims shape = shape_of(operand, symbols_);
@@ -120,6 +117,10 @@ class Synthesiser final : public Environment {
       if (rule == Axis::Rule::covers_queries) shape[axis] = shape_.q_len;
       if (rule == Axis::Rule::covers_keys) shape[axis] = std::ranges::max(kv_lens_);
       if (rule == Axis::Rule::any) shape[axis] = std::exchange(free_extent, 8);
+      for (const ComputedScale& scale : problem_->scales) {
+        if (rule != Axis::Rule::fixed && &problem_->operand(scale.entry->index) == &operand)
+          shape[axis] = std::max(shape[axis], problem_->extent_needed(scale, axis, slots()));
+      }
     }
     return shape;
   }
@@ -173,11 +174,13 @@ class Synthesiser final : public Environment {
     if (name == "page_table") return pages_;
     const std::int64_t distinct = name == "indices" ? ceil_div(shape_.kv_len, problem_->geometry.block) : slots();
     const std::int64_t run = tensor.shape()[tensor.shape().size() - 1];
+    Counts pool = permutation(distinct);
     Counts values;
-    while (std::ssize(values) < tensor.elements()) {
-      Counts drawn = permutation(distinct);
-      drawn.resize(static_cast<std::size_t>(run), -1);
-      values.insert(values.end(), drawn.begin(), drawn.end());
+    // Each run shuffles only as much of the pool as it takes.
+    for (std::int64_t i = 0; i < tensor.elements(); ++i) {
+      const std::int64_t place = i % run;
+      if (place < distinct) std::iter_swap(pool.begin() + place, pool.begin() + place + below(distinct - place));
+      values.push_back(place < distinct ? pool[static_cast<std::size_t>(place)] : -1);
     }
     return values;
   }
@@ -280,6 +283,18 @@ Problem make_problem(const Spec& spec, const Shape& shape, Lengths lengths, std:
       operand.stride_class = stride_class_of({nullptr, operand.dtype, {2, operand.axes.back().extent}}, alignment);
   }
   return problem;
+}
+
+Sizes sizes_of(const Problem& problem, const Shape& shape) {
+  const Modes& modes = problem.modes();
+  const auto all_if = [&](bool flat, std::int64_t length) { return flat ? length * shape.batch : length; };
+  const std::int64_t keys =
+      all_if(modes.kv_layout == Layout::ragged, round_up(shape.kv_len, std::max(problem.geometry.page_size, 1)));
+  if (problem.has_queries()) return {shape.batch, all_if(modes.q_layout == Layout::ragged, shape.q_len), keys};
+  if (modes.kind == Kind::merge) return {};
+  if (modes.kind == Kind::compressor) return {shape.batch, shape.q_len, 0};
+  const bool by_sequence = modes.kv_layout == Layout::dense || modes.kv_layout == Layout::ring;
+  return {by_sequence ? shape.batch : 0, shape.batch * shape.q_len, modes.kv_layout == Layout::paged ? 0 : keys};
 }
 
 Workload synthesise(const Spec& spec, const Shape& shape, const Params& params, Lengths lengths, std::uint64_t seed) {

@@ -29,6 +29,9 @@ enum class Lengths : std::uint8_t {
 /// Where the spec leaves them open, `dtype` is bf16 and there are 32/8 heads of 128, in pages of 16.
 Problem make_problem(const Spec& spec, const Shape& shape, Lengths lengths = Lengths::equal, std::size_t alignment = 1);
 
+/// What a binding of the made-up inputs shows.
+Sizes sizes_of(const Problem& problem, const Shape& shape);
+
 /// Seeded random inputs. A spec's own tensors follow their examples.
 Workload synthesise(const Spec& spec, const Shape& shape, const Params& params = {}, Lengths lengths = Lengths::equal,
                     std::uint64_t seed = 1);

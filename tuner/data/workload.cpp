@@ -38,7 +38,7 @@ void check_within(const HostTensors& inputs, const std::string& name, const std:
 
 void check_lengths(const HostTensors& inputs, const Binding& binding) {
   const Problem& problem = binding.problem();
-  if (problem.modes().kind != Kind::attention && problem.modes().kind != Kind::indexer) return;
+  if (!problem.has_queries()) return;
   const Sizes sizes = binding.sizes();
   const auto each = [&](std::int64_t room) {
     return std::vector(static_cast<std::size_t>(sizes.batch), static_cast<double>(room));

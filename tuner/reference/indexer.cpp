@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "support/arithmetic.h"
 #include "tuner/reference/kinds.h"
@@ -24,38 +25,43 @@ class Indexer final : public Reference {
     for (int member = 0; member < group; ++member) {
       if (auto query = scorer_.query(outer, token, kv_head * group + member)) queries.push_back(std::move(*query));
     }
-    std::vector<Block> blocks = queries.empty() ? std::vector<Block>() : visible_blocks(queries);
+    std::vector<RankedBlock> blocks = queries.empty() ? std::vector<RankedBlock>() : visible_blocks(queries);
+    const bool unspecified =
+        std::ranges::any_of(blocks, [](const RankedBlock& block) { return std::isnan(block.magnitude); });
     std::ranges::stable_sort(blocks, std::greater(),
-                             [](const Block& block) { return std::pair(block.kept, block.total); });
-    blocks.resize(static_cast<std::size_t>(problem_->geometry.top_k));
+                             [](const RankedBlock& block) { return std::pair(block.kept, block.total); });
 
     const Dims position = position_in(problem_->operand("indices"), outer, token, kv_head);
-    std::vector<Expectation> results = {{"indices", position, {}}, {"scores", position, {}}};
-    for (const Block& block : blocks) {
-      results[0].values.push_back(static_cast<double>(block.index));
-      results[1].values.push_back(block.total);
+    const auto top_k = static_cast<std::size_t>(problem_->geometry.top_k);
+    Expectation indices{"indices", position, Vector(top_k, -1), unspecified ? infinity : 0};
+    Expectation scores{"scores", position, Vector(top_k, -infinity)};
+    for (std::size_t i = 0; i < std::min(top_k, blocks.size()); ++i) {
+      indices.values[i] = static_cast<double>(blocks[i].index);
+      scores.values[i] = blocks[i].total;
     }
-    return results;
+    indices.ranking = std::move(blocks);
+    return {indices, scores};
   }
 
  private:
-  struct Block {
-    std::int64_t index = -1;
-    double total = -infinity;
-    bool kept = false;
-  };
-
-  std::vector<Block> visible_blocks(const std::vector<Scorer::Query>& queries) {
-    std::vector<Block> blocks;
+  std::vector<RankedBlock> visible_blocks(const std::vector<Scorer::Query>& queries) {
+    std::vector<RankedBlock> blocks;
     for (std::int64_t k_idx = queries[0].first_key; k_idx < queries[0].kv_len; ++k_idx) {
       const auto key = scorer_.visible_key(queries[0], k_idx);
       if (!key) continue;
       double total = 0;
-      for (const Scorer::Query& query : queries) total += scorer_.score(query, *key);
+      double squares = 0;
+      for (const Scorer::Query& query : queries) {
+        const double score = scorer_.score(query, *key);
+        total += score;
+        squares += std::isinf(score) ? 0 : score * score;
+      }
       const std::int64_t index = k_idx / problem_->geometry.block;
-      if (blocks.empty() || blocks.back().index != index) blocks.push_back({index});
-      blocks.back().total = std::max(blocks.back().total, total);
-      blocks.back().kept |= keep_(key->variables) != 0;
+      if (blocks.empty() || blocks.back().index != index) blocks.push_back({index, -infinity});
+      RankedBlock& block = blocks.back();
+      block.total = std::max(block.total, total);
+      block.kept |= keep_(key->variables) != 0;
+      block.magnitude = std::isnan(total) ? total : std::max(block.magnitude, std::sqrt(squares));
     }
     return blocks;
   }

@@ -1,12 +1,29 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "tuner/data/workload.h"
 
 namespace attnjit {
+
+/// A block of keys that an indexer could choose.
+struct RankedBlock {
+  std::int64_t index = -1;
+  double total = 0;
+  bool kept = false;
+  double magnitude = 0;  ///< The size of the terms of `total`.
+};
+
+/// What a row of a cache was rounded from.
+struct Unrounded {
+  Format format;
+  std::vector<double> values;
+  /// The output and the position of a computed scale, by which `values` have yet to be divided.
+  std::optional<std::pair<std::string, Dims>> scale{};
+};
 
 /// Values that an output should hold, along its last axis from `position`.
 struct Expectation {
@@ -15,6 +32,9 @@ struct Expectation {
   std::vector<double> values;
   /// The size of the terms that made `values`, against which an error counts where they have cancelled.
   double magnitude = 0;
+  // Where the last bit of a sum can turn a choice or a rounding, `values` are only one of the right answers.
+  std::optional<std::vector<RankedBlock>> ranking{};  ///< Of `indices`: every visible block, best first.
+  std::optional<Unrounded> unrounded{};
 };
 
 /// The language's meaning, stated directly in float64. It shares the expression evaluator with the generator, but no
