@@ -2,6 +2,9 @@
 
 #include <set>
 
+#include "generator/candidates.h"
+#include "support/errors.h"
+
 namespace attnjit {
 namespace {
 
@@ -28,6 +31,16 @@ std::vector<std::string> llm_suite_specs() {
   return names;
 }
 
+std::string why_no_kernel(const Problem& problem, const Target& target) {
+  std::string reasons;
+  for (const Family* family : families_of(target)) {
+    const std::string objection = family->objection({problem, target, Phase::prefill});
+    if (objection.empty()) return {};
+    reasons += fmt::format("{}{}: {}", reasons.empty() ? "" : "; ", family->name(), objection);
+  }
+  return reasons;
+}
+
 std::vector<Job> llm_suite_jobs(const std::string& spec, const Overrides& overrides, const Params& params,
                                 const Target& target) {
   const Names never_decode = {"deepseek-v3-prefill", "documents", "modernbert-local", "plain", "siglip"};
@@ -39,7 +52,8 @@ std::vector<Job> llm_suite_jobs(const std::string& spec, const Overrides& overri
   const Shapes shapes = usual_shapes(target);
   const Spec as_written = Spec::load(spec, overrides);
   if (!never_prefill.contains(spec)) add(as_written, shapes.prefill);
-  if (never_decode.contains(spec)) return jobs;
+  const Kind kind = as_written.definition()->modes.kind;
+  if (never_decode.contains(spec) || kind == Kind::compressor || kind == Kind::merge) return jobs;
   add(as_written, shapes.decode);
   Overrides paged = overrides;
   if (as_written.definition()->modes.kv_layout == Layout::dense && paged.emplace("kv_layout", "paged").second)

@@ -1,0 +1,12 @@
+add_library(example_common OBJECT common.cpp)
+target_link_libraries(example_common PUBLIC attnjit::attnjit attnjit_warnings)
+
+foreach(layer deepseek_v32 deepseek_v4_csa deepseek_v4_hca minimax shared_prefix)
+  add_executable(example_${layer} ${layer}.cpp)
+  target_link_libraries(example_${layer} PRIVATE example_common)
+  target_compile_options(example_${layer} PRIVATE -O1)
+  if(ATTNJIT_CPU)
+    add_test(NAME example_${layer} COMMAND example_${layer})
+    set_tests_properties(example_${layer} PROPERTIES ENVIRONMENT "ATTNJIT_CACHE=${CMAKE_BINARY_DIR}/test-cache")
+  endif()
+endforeach()
