@@ -41,6 +41,22 @@ TEST_CASE("every instruction set compiles") {
   }
 }
 
+TEST_CASE("the other kinds compile for every instruction set") {
+  const std::array specs = {"kind = indexer\ntop_k = 9", "normalize = sparsemax\nsparse = true",
+                            "kind = append\nk_dtype = e4m3\nv_dtype = q8_0"};
+  for (const std::string architecture : {"sse2", "avx512", "neon"}) {
+    const Target target = cpu_target(architecture);
+    for (const char* spec : specs) {
+      const Problem problem = make_problem(Spec::parse(spec), {});
+      const Request request{problem, target, Phase::prefill};
+      const Candidate candidate = list_candidates(request).front();
+      const Step step = candidate.family->build(request, candidate.config).steps.front();
+      CHECK_MESSAGE(cpu::plugin().compile(step.source, architecture).find(step.name) != std::string::npos,
+                    architecture);
+    }
+  }
+}
+
 // A wider or narrower kernel is still valid IR for this processor, so its arithmetic can be run here.
 TEST_CASE("kernels of every vector width give the right answer") {
   class Widened final : public Backend {
@@ -70,6 +86,9 @@ TEST_CASE("kernels of every vector width give the right answer") {
       const Workload workload = make("dtype = f32\nk_dtype = q4_0\nmask = k <= q",
                                      "batch=2,q_len=30,kv_len=100,heads=6,kv_heads=2,head_dim=64");
       CHECK_MESSAGE(mismatch(workload, {.family = family}, widened) == "", architecture);
+      const Workload indexer = make("kind = indexer\ndtype = f32\nblock = 6\ntop_k = 7\nmask = k <= q",
+                                    "batch=2,q_len=9,kv_len=700,heads=6,kv_heads=2,head_dim=16");
+      CHECK_MESSAGE(mismatch(indexer, {.family = family}, widened) == "", architecture);
     }
   }
 }

@@ -181,6 +181,25 @@ TEST_CASE("each limit has its own message") {
 
 TEST_CASE("a long chain needs no deep stack") { CHECK(meaning("score = s" + repeat("+s", 90'000)) != meaning("")); }
 
+TEST_CASE("append computes only scales that have entries of their own") {
+  const std::string head = "kind = append\nappend_scales = absmax\ntensor t: float[_, _]\n";
+  const auto check = [&](const std::string& text, const std::string& part) { check_error(head + text, part); };
+  check("kv_dtype = i8\nk_scale = t[0, kv_h]", "a.attn:2:17: error: absmax needs a k_scale or v_scale that reads");
+  check("k_dtype = i8\nv_scale = t[slot, 0]", "needs a v_dtype of e4m3, e5m2 or i8");
+  for (const char* scale : {"2 * t[slot, 0]", "t[slot // 2, 0]", "t[slot, d % 4]", "t[slot, d // kv_h]", "slot"})
+    check(fmt::format("kv_dtype = i8\nk_scale = {}", scale), "needs a k_scale that only reads a float tensor");
+  check("kv_dtype = i8\nk_scale = t[slot, 0]\nv_scale = t[slot, kv_h]", "separate entries");
+  check_rejects([&] { meaning(head + "kv_dtype = i8\nk_scale = t[slot, d // -2]"); }, "makes no groups");
+  CHECK(meaning(head + "k_scale = t[slot, 0]", {{"kind", "attention"}}) ==
+        meaning("tensor t: float[_, _]\nk_scale = t[slot, 0]"));
+}
+
+TEST_CASE("a declaration hides a setting that is not reserved") {
+  CHECK(meaning("const append_scales = 3\nmask = k < append_scales", {{"append_scales", "4"}}) ==
+        meaning("mask = k < 4"));
+  check_error("const append_scales = 3\nappend_scales = given", "is already a setting");
+}
+
 TEST_SUITE_END();
 
 }  // namespace attnjit::test
