@@ -2,19 +2,18 @@
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import peers
+import sparse
 import torch
 import tuning
 from safetensors.torch import load_file, save_file
+from timing import Attnjit, median_ms
 
 CASES: dict[str, Callable[[], peers.Case]] = {
     "prefill f32": lambda: peers.prefill(2048, torch.float32),
@@ -26,28 +25,6 @@ CASES: dict[str, Callable[[], peers.Case]] = {
     "mla 16 heads, 8 x 8k keys": lambda: peers.mla(8, 8192, 16, torch.bfloat16),
     "mla 128 heads, 1 x 32k keys": lambda: peers.mla(1, 32768, 128, torch.bfloat16),
 }
-
-
-class Attnjit:
-    def __init__(self, program: str, threads: int, scratch: Path) -> None:
-        self.program, self.threads, self.scratch = program, threads, scratch
-
-    def __call__(self, *arguments: object, cache: str = "cache") -> str:
-        line = [self.program, *map(str, arguments), "--device", "cpu", "--threads", str(self.threads)]
-        environment = {**os.environ, "ATTNJIT_CACHE": str(self.scratch / cache)}
-        return subprocess.run(line, check=True, stdout=subprocess.PIPE, text=True, env=environment).stdout
-
-    def bench(self, *arguments: object, cache: str = "cache") -> Any:
-        return json.loads(self("bench", *arguments, "--json", "--time", "200ms", cache=cache))
-
-
-def median_ms(work: Callable[[], object], samples: int = 3) -> float:
-    times = []
-    for _ in range(samples):
-        start = time.perf_counter()
-        work()
-        times.append((time.perf_counter() - start) * 1e3)
-    return statistics.median(times)
 
 
 def compare(name: str, attnjit: Attnjit, rounds: int, peak: dict[str, float]) -> None:
@@ -98,7 +75,7 @@ def main() -> None:
     parser.add_argument("program", type=Path)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", default="", help="run the cases or sections (skipping, readiness, tuning) named so")
+    parser.add_argument("--only", default="", help="a case, or one of sparse, skipping, readiness and tuning")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
@@ -108,10 +85,13 @@ def main() -> None:
     print(f"Measured peaks: {peak['gflops']:.0f} GFLOP/s of FMA, {peak['gbps']:.1f} GB/s of reads\n")
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
         attnjit = Attnjit(str(args.program), args.threads, Path(scratch))
-        print("| Work | ms | Rate (share of peak) | Peer | Peer, ms | Speed-up |\n|---|---|---|---|---|---|")
-        for name in CASES:
-            if args.only in name:
-                compare(name, attnjit, args.rounds, peak)
+        names = [name for name in CASES if args.only in name]
+        if names:
+            print("| Work | ms | Rate (share of peak) | Peer | Peer, ms | Speed-up |\n|---|---|---|---|---|---|")
+        for name in names:
+            compare(name, attnjit, args.rounds, peak)
+        if args.only in "sparse":
+            sparse.report(attnjit, args.rounds)
         if args.only in "skipping":
             skipping(attnjit)
         if args.only in "readiness":
