@@ -44,11 +44,7 @@ std::pair<Problem, Sizes> describe_work(const Options& options, const Target& ta
   }
   const Shape shape = options.shape();
   Problem problem = make_problem(spec, shape, Lengths::equal, target.row_alignment);
-  const auto all_if_ragged = [&](Layout layout, std::int64_t length) {
-    return layout == Layout::ragged ? length * shape.batch : length;
-  };
-  const Sizes sizes{shape.batch, all_if_ragged(problem.modes().q_layout, shape.q_len),
-                    all_if_ragged(problem.modes().kv_layout, shape.kv_len)};
+  const Sizes sizes = sizes_of(problem, shape);
   return {std::move(problem), sizes};
 }
 

@@ -59,7 +59,7 @@ std::string rank_family(const Family& family, const Request& request, const Conf
 }  // namespace
 
 std::span<const Family* const> families_of(const Target& target) {
-  static const std::array cpu_families = {&cpu::blocked_family(), &cpu::streaming_family()};
+  static const std::array cpu_families = {&cpu::blocked_family(), &cpu::streaming_family(), &cpu::rowwise_family()};
   static const std::array cuda_families = {&cuda::wgmma_family(), &cuda::wide_wgmma_family(), &cuda::mma_family(),
                                            &cuda::portable_family()};
   if (target.api == Target::Api::cpu) return cpu_families;

@@ -7,7 +7,7 @@ target_compile_options(attnjit_tests PRIVATE -O0)  # The time goes into the libr
 
 set(suites language elements analysis)
 if(ATTNJIT_CPU)
-  list(APPEND suites kernels api cpu)
+  list(APPEND suites kernels kinds api cpu)
 endif()
 foreach(suite IN LISTS suites)
   add_test(NAME ${suite} COMMAND attnjit_tests --test-suite=${suite})

@@ -7,6 +7,7 @@
 #include <doctest/doctest.h>
 
 #include "generator/candidates.h"
+#include "generator/kernel/context.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/nvrtc.h"
 #include "runtime/device_state.h"
@@ -58,6 +59,10 @@ TEST_SUITE_BEGIN("nvrtc");
 TEST_CASE("built-in specs compile for tensor cores") {
   const std::vector<std::string> names = Spec::builtin_names();
   for (std::size_t i = 0; i < names.size(); ++i) {
+    if (const std::string why = dense_attention_objection(make_problem(Spec::load(names[i]), {})); !why.empty()) {
+      MESSAGE("skipped " << names[i] << " on mma: " << why);
+      continue;
+    }
     for (std::size_t turn = 0; turn < static_cast<std::size_t>(rounds(1, 2 * capabilities.size())); ++turn) {
       const std::size_t pick = i + turn;
       const Phase phase = pick / capabilities.size() % 2 == 0 ? Phase::prefill : Phase::decode;

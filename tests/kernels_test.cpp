@@ -11,6 +11,7 @@
 #include "tests/helpers.h"
 #include "tests/random_mask.h"
 #include "tuner/runner.h"
+#include "tuner/suite.h"
 #include "tuner/verifier.h"
 
 namespace attnjit::test {
@@ -48,6 +49,10 @@ TEST_CASE("built-in specs") {
     const Spec spec = Spec::load(names[i]);
     const Shape shape =
         Shape::parse("batch=2,q_len=19,kv_len=150,heads=4,kv_heads=" + std::string(i % 2 == 0 ? "1" : "2"));
+    if (const std::string reasons = why_no_kernel(make_problem(spec, shape), target()); !reasons.empty()) {
+      MESSAGE("skipped " << names[i] << ": " << reasons);
+      continue;
+    }
     CHECK_MESSAGE(mismatch(synthesise(spec, shape, {}, Lengths::uneven)) == "", names[i]);
   }
 }
