@@ -96,7 +96,7 @@ Plan Device::plan(const Spec& spec, const Tensors& tensors, const PlanOptions& o
     const Request request{problem, target, phase, state_->deterministic};
     const Sizes sizes = sizes_for(phase, problem, typical, plan->largest);
     if (phase_of(problem, sizes) == phase) looked_up.push_back(sizes);
-    const auto [candidate, source] = select_kernel(request, sizes, restriction, state_->database);
+    const auto [candidate, source] = select_kernel(request, sizes, restriction, *this);
     plan->stages.push_back(
         {{std::string(name_of(phase)), std::string(candidate.family->name()), candidate.config.text(), source},
          candidate.family->build(request, candidate.config)});

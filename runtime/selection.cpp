@@ -1,6 +1,7 @@
 #include "runtime/selection.h"
 
 #include "runtime/database/search_path.h"
+#include "runtime/device_state.h"
 
 namespace attnjit {
 namespace {
@@ -32,6 +33,15 @@ Selection select_kernel(const Request& request, const Sizes& sizes, const Restri
     if (stored.candidate.family != nullptr) return stored;
   }
   return {list_candidates(request).front(), "heuristic"};
+}
+
+Selection select_kernel(const Request& request, const Sizes& sizes, const Restriction& restriction,
+                        const Device& device) {
+  Selection selection = select_kernel(request, sizes, restriction, device.state()->database);
+  const bool is_by_cost = restriction.empty() ? selection.source == "heuristic" : restriction.family.empty();
+  if (is_by_cost && selection.candidate.family->needs_self_check())
+    selection.candidate = first_sound(device, request, list_candidates(request, restriction));
+  return selection;
 }
 
 }  // namespace attnjit

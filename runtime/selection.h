@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <string>
 
+#include "attnjit/device.h"
 #include "generator/candidates.h"
 
 namespace attnjit {
@@ -17,5 +18,9 @@ struct Selection {
 /// A database that cannot be read gives a warning, and a record that is no longer legal is a miss.
 Selection select_kernel(const Request& request, const Sizes& sizes, const Restriction& restriction,
                         const std::filesystem::path& database);
+
+/// What a plan on `device` takes: as above, but where the cost model picks the family, it must pass any self-check.
+Selection select_kernel(const Request& request, const Sizes& sizes, const Restriction& restriction,
+                        const Device& device);
 
 }  // namespace attnjit

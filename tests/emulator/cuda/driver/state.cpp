@@ -54,7 +54,8 @@ void Context::submit(CUstream handle, const Work& work) {
 void Context::forbid_capture(bool even_if_relaxed) {
   bool spoiled = false;
   for (auto& [_, other] : streams.objects) {
-    if (other.capture && (even_if_relaxed || !other.relaxed)) spoiled = other.invalidated = true;
+    if (other.capture && (even_if_relaxed || (!other.relaxed && capture_mode() != CU_STREAM_CAPTURE_MODE_RELAXED)))
+      spoiled = other.invalidated = true;
   }
   require(!spoiled, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
 }
@@ -62,6 +63,11 @@ void Context::forbid_capture(bool even_if_relaxed) {
 Driver& driver() {
   static Driver& instance = *new Driver;  // Never destroyed: the host's own statics may call in as it exits.
   return instance;
+}
+
+CUstreamCaptureMode& capture_mode() {
+  thread_local CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  return mode;
 }
 
 int& context_depth() {

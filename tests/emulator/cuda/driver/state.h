@@ -114,6 +114,8 @@ struct Driver {
 Driver& driver();
 /// How many times the calling thread has pushed the context.
 int& context_depth();
+/// Of the calling thread.
+CUstreamCaptureMode& capture_mode();
 
 /// Each runs the body of an entry point under one lock, after the checks that it names, and lets no exception out.
 CUresult guarded(const std::function<void()>& body);

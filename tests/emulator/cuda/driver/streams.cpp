@@ -16,12 +16,11 @@ std::byte* device_range(Context& context, CUdeviceptr address, std::size_t bytes
   return place;
 }
 
-/// A synchronous copy runs on the legacy stream.
-CUresult copy(const void* host, std::size_t bytes, const std::function<void(Context&)>& move_bytes) {
+CUresult copy(const void* host, std::size_t bytes, CUstream stream, const std::function<void(Context&)>& move_bytes) {
   return in_context([&](Context& context) {
     if (bytes == 0) return;
     require(host != nullptr);
-    context.submit(nullptr, [&] { move_bytes(context); });
+    context.submit(stream, [move_bytes, &context] { move_bytes(context); });
   });
 }
 
@@ -49,14 +48,22 @@ CUresult cuMemFree(CUdeviceptr address) {
   });
 }
 
+CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void* source, std::size_t bytes, CUstream stream) {
+  return copy(source, bytes, stream,
+              [=](Context& context) { std::memcpy(device_range(context, target, bytes), source, bytes); });
+}
+
+CUresult cuMemcpyDtoHAsync(void* target, CUdeviceptr source, std::size_t bytes, CUstream stream) {
+  return copy(target, bytes, stream,
+              [=](Context& context) { std::memcpy(target, device_range(context, source, bytes), bytes); });
+}
+
 CUresult cuMemcpyHtoD(CUdeviceptr target, const void* source, std::size_t bytes) {
-  return copy(source, bytes,
-              [&](Context& context) { std::memcpy(device_range(context, target, bytes), source, bytes); });
+  return cuMemcpyHtoDAsync(target, source, bytes, CU_STREAM_LEGACY);
 }
 
 CUresult cuMemcpyDtoH(void* target, CUdeviceptr source, std::size_t bytes) {
-  return copy(target, bytes,
-              [&](Context& context) { std::memcpy(target, device_range(context, source, bytes), bytes); });
+  return cuMemcpyDtoHAsync(target, source, bytes, CU_STREAM_LEGACY);
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char value, std::size_t bytes, CUstream stream) {
@@ -138,6 +145,12 @@ CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
 extern "C" [[gnu::visibility("default")]] CUresult cuEventElapsedTime(  // NOLINT(readability-identifier-naming)
     float* milliseconds, CUevent start, CUevent end) {
   return cuEventElapsedTime_v2(milliseconds, start, end);
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  if (mode == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  std::swap(*mode, capture_mode());
+  return CUDA_SUCCESS;
 }
 
 CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {

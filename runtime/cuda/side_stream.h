@@ -1,0 +1,39 @@
+#pragma once
+
+#include "runtime/cuda/driver.h"
+#include "runtime/side_stream.h"
+
+namespace attnjit::cuda {
+
+/// Leaves a graph that the caller is capturing intact: it touches neither the default stream nor the whole context, and
+/// while it lives its thread may allocate and free.
+class CudaSideStream final : public SideStream {
+ public:
+  CudaSideStream(const Backend& backend, const PrimaryContext& context) : SideStream(backend), entered_(context) {
+    driver_.create_stream(&stream_, Driver::non_blocking_stream);
+    driver_.exchange_capture_mode.attempt(&other_mode_);
+  }
+  ~CudaSideStream() override {
+    driver_.destroy_stream.attempt(stream_);
+    driver_.exchange_capture_mode.attempt(&other_mode_);
+  }
+
+  void upload(void* buffer, const void* host, std::size_t bytes) override {
+    run([&](void* stream) { driver_.start_upload(reinterpret_cast<std::uintptr_t>(buffer), host, bytes, stream); });
+  }
+  void download(void* host, const void* buffer, std::size_t bytes) override {
+    run([&](void* stream) { driver_.start_download(host, reinterpret_cast<std::uintptr_t>(buffer), bytes, stream); });
+  }
+  void run(const std::function<void(void* stream)>& launch) override {
+    launch(stream_);
+    driver_.await_stream(stream_);
+  }
+
+ private:
+  const Driver& driver_ = Driver::get();
+  PrimaryContext::Entered entered_;
+  Driver::Handle stream_ = nullptr;
+  int other_mode_ = Driver::relaxed_capture;
+};
+
+}  // namespace attnjit::cuda
