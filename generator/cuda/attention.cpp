@@ -57,6 +57,13 @@ Size section_head_tiles(const Problem& problem, const Tiling& tiling) {
 
 }  // namespace
 
+RowTile row_tile(const Problem& problem, int heads, int rows) {
+  const RowTile tile = RowTile::within_group(heads, rows);
+  return {problem.modes().sparse ? 1 : tile.tokens, tile.heads};
+}
+
+bool has_one_token(const Request& request) { return request.phase == Phase::decode || request.problem.modes().sparse; }
+
 Program build_attention(const Request& request, const Config& config, const std::string& name,
                         const AttentionShape& shape, const std::function<void(Source&)>& add_kernel) {
   Context context(request, {shape.rows.heads, shape.rows.tokens, shape.tile_keys});

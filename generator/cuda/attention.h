@@ -18,6 +18,12 @@ struct AttentionShape {
   bool is_persistent = false;  ///< One block for each multiprocessor draws work items until there are none.
 };
 
+/// At most `rows` rows, of at most `heads` heads of one group. Under `sparse` each token has keys of its own.
+RowTile row_tile(const Problem& problem, int heads, int rows);
+
+/// Whether the rows that matter in a tile are those of a single token.
+bool has_one_token(const Request& request);
+
 /// `add_kernel` adds the family's constants and skeletons, whose entry point is `name`.
 Program build_attention(const Request& request, const Config& config, const std::string& name,
                         const AttentionShape& shape, const std::function<void(Source&)>& add_kernel);

@@ -28,7 +28,7 @@ struct Blocking {
         occupancy(config["occupancy"]),
         holds_queries(config["q_in_registers"] != 0),
         value_is_key(request.problem.modes().value_is_key),
-        rows(RowTile::within_group(geometry.group(), block_rows)),
+        rows(row_tile(request.problem, geometry.group(), block_rows)),
         depth(whole(geometry.head_dim + geometry.pe_dim, block_side)),
         key_slice(std::min(whole(depth, slab_columns), value_is_key ? int32_max : config["k_slice"])),
         value_slice(std::min(whole(geometry.value_dim, slab_columns), config["v_slice"])),
@@ -85,7 +85,7 @@ class MmaFamily final : public Family {
 
   std::vector<Knob> knobs(const Request& request) const override {
     const Geometry& geometry = request.problem.geometry;
-    const bool decode = request.phase == Phase::decode;
+    const bool decode = has_one_token(request);
     const bool shared = request.problem.modes().value_is_key;
     const std::vector<int> key_slices = slice_widths(geometry.head_dim + geometry.pe_dim);
     const std::vector<int> value_slices = slice_widths(geometry.value_dim);
@@ -146,10 +146,12 @@ class MmaFamily final : public Family {
                               barriers;
 
     // Decoding reads from memory, and prefill mostly from the second-level cache. Either needs enough bytes in flight.
-    const bool decode = request.phase == Phase::decode;
+    const bool decode = has_one_token(request);
     const double tile_bytes =
         2.0 * blocking.tile_keys * (blocking.depth + (blocking.value_is_key ? 0 : blocking.geometry.value_dim));
-    const double in_flight = blocks * (blocking.stages - 1) * tile_bytes / blocking.slices();
+    // A block waits for a slice that it decodes, so further stages hold nothing.
+    const bool waits = decodes_keys(request.problem) || decodes_values(request.problem);
+    const double in_flight = blocks * (waits ? 0.25 : blocking.stages - 1) * tile_bytes / blocking.slices();
     const double copying = tile_bytes / (decode ? 12 : 40) * (1 + 8192 / in_flight);
     const double useful_rows = decode ? blocking.rows.heads : blocking.rows.rows();
     const double spilling = registers > blocking.register_limit() ? 2 : 1;

@@ -10,7 +10,7 @@ constexpr int tile_keys = 32;
 
 struct Blocking {
   Blocking(const Request& request, const Config& config)
-      : rows(RowTile::within_group(request.problem.geometry.group(), config["tile_q"])),
+      : rows(row_tile(request.problem, request.problem.geometry.group(), config["tile_q"])),
         warps(config["warps"]),
         warp_rows(static_cast<int>(ceil_div(rows.rows(), warps))),
         slice(config["slice"]) {
@@ -32,7 +32,7 @@ class PortableFamily final : public Family {
  public:
   std::string_view name() const override { return "portable"; }
 
-  std::string objection(const Request& request) const override { return dense_attention_objection(request.problem); }
+  std::string objection(const Request& request) const override { return one_pass_attention_objection(request.problem); }
 
   std::vector<Knob> knobs(const Request& request) const override {
     std::vector<Knob> knobs = splitting_knobs(request);
@@ -70,6 +70,7 @@ class PortableFamily final : public Family {
     return build_attention(request, config, "portable",
                            {blocking.rows, tile_keys, 32 * blocking.warps, blocking.shared_bytes}, [&](Source& source) {
                              source.add_constant("slice_width", blocking.slice);
+                             source.add_skeleton("queries.cuh");
                              source.add_skeleton("portable.cuh");
                            });
   }

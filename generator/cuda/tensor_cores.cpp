@@ -5,28 +5,55 @@
 
 namespace attnjit::cuda {
 
+namespace {
+
+bool is_aligned(const Problem& problem, std::string_view name) {
+  return !problem.has(name) || problem.operand(name).stride_class == StrideClass::aligned;
+}
+
+}  // namespace
+
+bool decodes_keys(const Problem& problem) {
+  return problem.k_format != problem.dtype || !problem.definition->formulas.k_scale.is(1);
+}
+
+bool decodes_values(const Problem& problem) {
+  if (problem.modes().value_is_key) return decodes_keys(problem);
+  return problem.v_format != problem.dtype || !problem.definition->formulas.v_scale.is(1);
+}
+
 std::string tensor_core_objection(const Problem& problem) {
   const Geometry& geometry = problem.geometry;
-  const Formulas& formulas = problem.definition->formulas;
-  if (std::string objection = dense_attention_objection(problem); !objection.empty()) return objection;
-  if (problem.dtype == Format::f32 || problem.k_format != problem.dtype || problem.v_format != problem.dtype)
-    return "it needs q, k and v all in f16, or all in bf16";
+  if (std::string objection = one_pass_attention_objection(problem); !objection.empty()) return objection;
+  const auto would_lose = [&](Format format) {
+    return format != problem.dtype && (format == Format::f32 || format == Format::f16 || format == Format::bf16);
+  };
+  if (problem.dtype == Format::f32 || would_lose(problem.k_format) || would_lose(problem.v_format))
+    return "it needs q in f16 or bf16, and k and v in the same type or quantised";
   if (geometry.head_dim % 8 != 0 || geometry.value_dim % 8 != 0 || geometry.pe_dim % 8 != 0)
     return "it needs head sizes that are multiples of 8";
-  if (!formulas.k_scale.is(1) || !formulas.v_scale.is(1) || formulas.q_norm || problem.modes().rope != Rope::none)
-    return "it copies rows as they are stored, and so has no k_scale, v_scale, q_norm or rope";
-  for (const char* name : {"q", "q_pe", "k", "k_pe", "v"}) {
-    if (problem.has(name) && problem.operand(name).stride_class != StrideClass::aligned)
+  for (const auto& [name, is_copied] :
+       std::initializer_list<std::pair<const char*, bool>>{{"q", true},
+                                                           {"q_pe", true},
+                                                           {"k", !decodes_keys(problem)},
+                                                           {"k_pe", true},
+                                                           {"v", !decodes_values(problem)}}) {
+    if (is_copied && !is_aligned(problem, name))
       return fmt::format("it needs the rows of '{}' to be contiguous and aligned to 16 bytes", name);
   }
   return {};
 }
 
 void add_tensor_core_skeletons(Source& source, int reference_slack) {
-  source.add(fmt::format("#define MMA_TYPE \"{}\"\n", name_of(source.context().problem.dtype)));
+  const Problem& problem = source.context().problem;
+  source.add(fmt::format("#define MMA_TYPE \"{}\"\n", name_of(problem.dtype)));
   source.add_constant("reference_slack", reference_slack);
-  source.add_skeleton("tensor_cores.cuh");
-  source.add_skeleton("softmax.cuh");
+  source.add_flag("decodes_keys", decodes_keys(problem));
+  source.add_flag("decodes_values", decodes_values(problem));
+  source.add_flag("keys_are_aligned", is_aligned(problem, "k"));
+  source.add_flag("values_are_aligned", is_aligned(problem, "v"));
+  for (const char* skeleton : {"queries.cuh", "tensor_cores.cuh", "decoding.cuh", "softmax.cuh"})
+    source.add_skeleton(skeleton);
 }
 
 }  // namespace attnjit::cuda

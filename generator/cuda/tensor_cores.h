@@ -13,10 +13,13 @@ inline constexpr int slab_columns = 64;
 /// In doublings. Weights of up to 2^8 still suit f16.
 inline constexpr int usual_reference_slack = 8;
 
-/// Their tiles are copied from memory as they are stored, 16 bytes at a time.
+/// Whether K or V must be decoded or scaled on its way into a tile. Otherwise it is copied, 16 bytes at a time.
+bool decodes_keys(const Problem& problem);
+bool decodes_values(const Problem& problem);
+
 std::string tensor_core_objection(const Problem& problem);
 
-/// Adds tensor_cores.cuh and softmax.cuh.
+/// Adds the skeletons that they share.
 void add_tensor_core_skeletons(Source& source, int reference_slack);
 
 }  // namespace attnjit::cuda

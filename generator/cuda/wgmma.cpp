@@ -69,6 +69,8 @@ class WgmmaFamily final : public Family {
   std::string objection(const Request& request) const override {
     if (request.target.compute_capability != 90) return "it needs sm_90";
     if (std::string objection = tensor_core_objection(request.problem); !objection.empty()) return objection;
+    if (decodes_keys(request.problem) || decodes_values(request.problem))
+      return "it copies k and v as they are stored, and so needs them in q's type, without k_scale or v_scale";
     const int columns = request.problem.geometry.value_dim;
     if (!is_wide_) return columns > Blocking::most_group_columns ? "it needs values of up to 256 columns" : "";
     const bool fits = Blocking::most_group_columns < columns && columns <= 2 * Blocking::most_group_columns;
@@ -77,7 +79,7 @@ class WgmmaFamily final : public Family {
 
   std::vector<Knob> knobs(const Request& request) const override {
     const Geometry& geometry = request.problem.geometry;
-    const bool decode = request.phase == Phase::decode;
+    const bool decode = has_one_token(request);
     std::vector<Knob> knobs = splitting_knobs(request);
     std::ranges::sort(knobs.front().swept);  // A multiprocessor holds one block, so one part for each comes first.
     knobs.insert(knobs.end(), {switch_knob("persistent", {1}),

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "generator/cuda/attention.h"
 #include "generator/cuda/tensor_cores.h"
 #include "support/arithmetic.h"
 
@@ -25,7 +26,7 @@ WarpgroupBlocking::WarpgroupBlocking(const Request& request, const Config& confi
       overlaps_softmax(!is_wide && config["overlap"] != 0),
       takes_turns(!is_wide && config["turns"] != 0),
       stages_output(!is_wide && config["tma_store"] != 0),
-      rows(RowTile::within_group(config["pack_heads"] != 0 ? request.problem.geometry.group() : 1, block_rows)),
+      rows(row_tile(request.problem, config["pack_heads"] != 0 ? request.problem.geometry.group() : 1, block_rows)),
       consumers(is_wide ? 2 : block_rows / group_rows) {
   const Geometry& geometry = request.problem.geometry;
   const Modes& modes = request.problem.modes();
@@ -34,7 +35,7 @@ WarpgroupBlocking::WarpgroupBlocking(const Request& request, const Config& confi
 
   // A box is whole groups of the swizzle's eight rows. A ring wraps at a place that only a launch knows.
   box_keys = modes.kv_layout == Layout::paged ? std::gcd(tile_keys, geometry.page_size) : tile_keys;
-  caches_have_maps = config["tma_load"] != 0 && modes.kv_layout != Layout::ring && box_keys % 8 == 0;
+  caches_have_maps = config["tma_load"] != 0 && !modes.sparse && modes.kv_layout != Layout::ring && box_keys % 8 == 0;
   if (!caches_have_maps) box_keys = tile_keys;
 
   const int depth_slabs = slabs_of(geometry.head_dim) + slabs_of(geometry.pe_dim);

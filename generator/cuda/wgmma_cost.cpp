@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "generator/cuda/attention.h"
+
 namespace attnjit::cuda {
 namespace {
 
@@ -38,7 +40,7 @@ bool is_short_of_registers(const Problem& problem, const WarpgroupBlocking& bloc
 double wgmma_cost(const Request& request, const WarpgroupBlocking& blocking) {
   const Problem& problem = request.problem;
   const double cycles = tile_cycles(problem.geometry, blocking) * (is_short_of_registers(problem, blocking) ? 1.5 : 1);
-  if (request.phase == Phase::decode) {
+  if (has_one_token(request)) {
     const double tile_bytes = blocking.key_slot_bytes + blocking.value_slot_bytes;
     const double copying = tile_bytes / memory_bytes_per_cycle * (1 + 8192 / (blocking.stages * tile_bytes));
     return (std::max(cycles, copying) + 0.1 * std::min(cycles, copying)) / (blocking.rows.heads * blocking.tile_keys);

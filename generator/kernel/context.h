@@ -23,6 +23,9 @@ struct Context {
 /// For the families that compute attention over ranges of keys, in one pass.
 std::string dense_attention_objection(const Problem& problem);
 
+/// For those that also take their keys from lists.
+std::string one_pass_attention_objection(const Problem& problem);
+
 std::string shared_memory_objection(const Target& target, int bytes);
 
 }  // namespace attnjit

@@ -29,6 +29,9 @@ struct Signal {
   int barrier;
 };
 
+// Takes the barriers that signals leave, from 4.
+DEVICE void meet_in_warpgroup() { asm volatile("bar.sync %0, 128;" ::"r"(4 + threadIdx.x / 128) : "memory"); }
+
 // A phase ends when all its arrivals have come, and all the bytes that they announced.
 class Barrier {
  public:

@@ -144,10 +144,7 @@ class WarpAttention {
   Fragment held_queries_[queries_in_registers ? row_blocks * (depth / 16) : 1];
   Softmax softmax_;
   WarpMatrix<16 * row_blocks, 16 * column_blocks> outputs_ = {};
-};  // This thread's share.
-Accumulator outputs_[row_blocks][2 * column_blocks] = {};
-}
-;
+};
 
 extern "C" __global__ void __launch_bounds__(threads, occupancy) mma(const __grid_constant__ Arguments arguments) {
   extern __shared__ __align__(128) float shared_memory[];

@@ -31,10 +31,11 @@ DEVICE void unrolled(Body body) {
 
 // Copies from a row that is `main` followed by `rotary`, and then zeros.
 template <int main_columns, int rotary_columns>
-DEVICE auto row_copier(const u16* main, const u16* rotary, int first_column, bool exists) {
+DEVICE auto row_copier(const void* main, const u16* rotary, int first_column, bool exists) {
   return [=](u32 target, int column) {
     const int d = first_column + column;
-    const u16* source = rotary_columns > 0 && d >= main_columns ? rotary + (d - main_columns) : main + d;
+    const u16* source =
+        rotary_columns > 0 && d >= main_columns ? rotary + (d - main_columns) : static_cast<const u16*>(main) + d;
     copy_async(target, source,
                exists && ((main_columns + rotary_columns) % 16 == 0 || d < main_columns + rotary_columns));
   };
@@ -44,7 +45,7 @@ class Pipeline {
  public:
   // Starts the queries and the first slices.
   DEVICE Pipeline(const Arguments& arguments, const WorkItem& item, u32 shared)
-      : arguments_(arguments), item_(item), shared_(shared), walk_(item) {
+      : arguments_(arguments), item_(item), shared_(shared), walk_(arguments, item) {
     queries().fill<depth>([&](int r) {
       return row_copier<head_dim, pe_dim>(item.row_in(q_rows(arguments), r), item.row_in(q_pe_rows(arguments), r), 0,
                                           item.is_active(r));
@@ -54,6 +55,11 @@ class Pipeline {
     for (int i = 0; i < lookahead; ++i) advance();
     unrolled<stages - 1>([&](auto position) { start<position>(position); });
     await_copies<stages - 1>();
+    if constexpr (prepares_queries) {
+      for (int r = warp_index(); r < item.rows(); r += threads / 32)
+        prepare_query(arguments, item, r, SharedRow<block_rows>{queries(), r});
+      __syncthreads();
+    }
   }
 
   DEVICE QueryTile queries() const { return {shared_}; }
@@ -80,6 +86,31 @@ class Pipeline {
 
   DEVICE Slice slice_in(int slot) const { return {shared_ + query_bytes + slot * slot_bytes}; }
 
+  DEVICE auto key_copier(int k_idx, int first_column) const {
+    const bool exists = key_exists(arguments_, item_.tile.sequence, k_idx);
+    const auto* row = key_row(k_rows(arguments_), arguments_, item_, k_idx);
+    const auto copy = row_copier<head_dim, pe_dim>(row, key_row(k_pe_rows(arguments_), arguments_, item_, k_idx),
+                                                   first_column, exists);
+    return [=, this](u32 target, int column) {
+      if (!decodes_keys || first_column + column >= head_dim) return copy(target, column);
+      decode_into<keys_are_aligned>(target, k_rows(arguments_), row, first_column + column, exists, [&](int d) {
+        return k_scale(arguments_, item_.tile.sequence, item_.first_head, k_idx, d);
+      });
+    };
+  }
+
+  DEVICE auto value_copier(int k_idx, int first_column) const {
+    const bool exists = key_exists(arguments_, item_.tile.sequence, k_idx);
+    const auto* row = key_row(v_rows(arguments_), arguments_, item_, k_idx);
+    const auto copy = row_copier<value_dim, 0>(row, nullptr, first_column, exists);
+    return [=, this](u32 target, int column) {
+      if (!decodes_values || first_column + column >= value_dim) return copy(target, column);
+      decode_into<values_are_aligned>(target, v_rows(arguments_), row, first_column + column, exists, [&](int d) {
+        return v_scale(arguments_, item_.tile.sequence, item_.first_head, k_idx, d);
+      });
+    };
+  }
+
   // Starts the slice that is `position` after the first of the current tile. An empty group keeps the count in step.
   template <int position>
   DEVICE void start(int slot) const {
@@ -91,13 +122,11 @@ class Pipeline {
     const KeyTile tile = tiles_[position / tile_slices];
     if (tile.exists()) {
       slice_in(slot).template fill<(left < width ? left : width)>([&](int key) {
-        const int k_idx = tile.first_key() + key;
-        const bool exists = key_exists(arguments_, item_.tile.sequence, k_idx);
-        const auto row_of = [&](const auto& cache) { return key_row(cache, arguments_, item_, k_idx); };
+        const int k_idx = key_at(arguments_, item_, tile.first_key() + key);
         if constexpr (is_key) {
-          return row_copier<head_dim, pe_dim>(row_of(k_rows(arguments_)), row_of(k_pe_rows(arguments_)), first, exists);
+          return key_copier(k_idx, first);
         } else {
-          return row_copier<value_dim, 0>(row_of(v_rows(arguments_)), nullptr, first, exists);
+          return value_copier(k_idx, first);
         }
       });
     }

@@ -14,38 +14,29 @@ struct Shared {
 };
 static_assert(sizeof(Shared) == shared_bytes);
 
-// One warp loads, normalises, turns and scales a row.
-DEVICE void prepare_query(const Arguments& arguments, const WorkItem& item, int r, float* query) {
-  const Sequence& sequence = item.tile.sequence;
-  const Row row = item.row(arguments, r);
+struct StoredQuery {
+  DEVICE float get(int d) const { return elements[d]; }
+  DEVICE void set(int d, float value) const { elements[d] = value; }
+
+  float* elements;
+};
+
+// One warp loads, prepares and scales a row.
+DEVICE void load_query(const Arguments& arguments, const WorkItem& item, int r, float* query) {
   const auto q = q_rows(arguments);
   const auto q_pe = q_pe_rows(arguments);
-  float squares = 0;
   for (int d = lane_index(); d < depth; d += 32) {
-    float value = 0;
-    if (item.is_active(r))
-      value = d < head_dim ? q.load(item.row_in(q, r), d) : q_pe.load(item.row_in(q_pe, r), d - head_dim);
-    if (d < head_dim) squares += value * value;
-    query[d] = value;
+    query[d] = !item.is_active(r) ? 0
+               : d < head_dim     ? q.load(item.row_in(q, r), d)
+                                  : q_pe.load(item.row_in(q_pe, r), d - head_dim);
   }
-  if constexpr (has_q_norm) {
-    const float factor = 1 / sqrtf(sum_of_lanes(squares, 32) / head_dim + norm_eps(arguments));
-    for (int d = lane_index(); d < head_dim; d += 32) query[d] *= factor * q_norm(arguments, d);
-  }
-  if constexpr (rope_pairs > 0) {
+  if constexpr (prepares_queries) {
     __syncwarp();
-    for (int pair = lane_index(); pair < rope_pairs; pair += 32) {
-      const float angle = __fmul_rn(rope_pos(arguments, sequence, row), rope_freq(arguments, pair));
-      float& first = query[rope_is_interleaved ? 2 * pair : pair];
-      float& second = query[rope_is_interleaved ? 2 * pair + 1 : pair + rope_pairs];
-      const float x = first;
-      const float y = second;
-      first = x * cosf(angle) - y * sinf(angle);
-      second = x * sinf(angle) + y * cosf(angle);
-    }
+    prepare_query(arguments, item, r, StoredQuery{query});
     __syncwarp();
   }
-  for (int d = lane_index(); d < depth; d += 32) query[d] *= scale(arguments, sequence, row);
+  const float factor = scale(arguments, item.tile.sequence, item.row(arguments, r));
+  for (int d = lane_index(); d < depth; d += 32) query[d] *= factor;
 }
 
 // Fills the slice with `element(k_idx, d)` for `d` from `first` and below `limit`, and with zeros for absent keys.
@@ -55,11 +46,11 @@ DEVICE void stage(Shared& shared, const Arguments& arguments, const WorkItem& it
   __syncthreads();
 #pragma unroll 1
   for (int key = warp_index(); key < tile_keys; key += threads / 32) {
-    const bool exists = key_exists(arguments, item.tile.sequence, tile.first_key() + key);
+    const int k_idx = key_at(arguments, item, tile.first_key() + key);
+    const bool exists = key_exists(arguments, item.tile.sequence, k_idx);
 #pragma unroll
     for (int column = lane_index(); column < slice_width; column += 32) {
-      shared.slice[key][column] =
-          exists && first + column < limit ? element(tile.first_key() + key, first + column) : 0;
+      shared.slice[key][column] = exists && first + column < limit ? element(k_idx, first + column) : 0;
     }
   }
   __syncthreads();
@@ -86,13 +77,13 @@ extern "C" __global__ void __launch_bounds__(threads) portable(const __grid_cons
   };
 
 #pragma unroll 1
-  for (int r = first_row; r < first_row + warp_rows; ++r) prepare_query(arguments, item, r, shared.queries[r]);
+  for (int r = first_row; r < first_row + warp_rows; ++r) load_query(arguments, item, r, shared.queries[r]);
   float references[warp_rows];
   float sums[warp_rows] = {};  // This lane's share.
   float weighted[warp_rows][lane_elements] = {};
   for (float& reference : references) reference = initial_reference;
 
-  KeyWalk walk(item);
+  KeyWalk walk(arguments, item);
   while (true) {
     const KeyTile tile = walk.next(arguments, item);
     if (!tile.exists()) break;
@@ -109,7 +100,7 @@ extern "C" __global__ void __launch_bounds__(threads) portable(const __grid_cons
       }
     }
 
-    const int k_idx = tile.first_key() + lane_index();
+    const int k_idx = key_at(arguments, item, tile.first_key() + lane_index());
     const bool exists = key_exists(arguments, sequence, k_idx);
 #pragma unroll
     for (int i = 0; i < warp_rows; ++i) {

@@ -53,7 +53,7 @@ extern "C" __global__ void __launch_bounds__(threads) schedule(const __grid_cons
   for (int index = first; index < last; ++index) {
     const TokenTile tile(arguments, index);
     int begin = tile.begin_tile();
-    int end = tile.end_tile();
+    int end = tile.end_tile(arguments);
     trim(arguments, tile, begin, end);
     records[index] = {0, tile.tokens > 0, 0, begin, end - begin};
     key_tiles += end - begin;

@@ -51,6 +51,32 @@ struct Rescaling {
   float factors[rows / 8];
 };
 
+// Which key each of a thread's columns stands for.
+template <int keys>
+class ColumnKeys {
+ public:
+  using Columns = WarpMatrix<16, keys>;
+  static constexpr int words = ceil_div(keys, 32);
+
+  DEVICE ColumnKeys(const Arguments& arguments, const WorkItem& item, int first_place) : first_place_(first_place) {
+    for_each<1, words>(
+        [&](int, int word) { own_[word] = key_at(arguments, item, first_place + 32 * word + lane_index()); });
+    if constexpr (is_sparse) {
+      for_each<1, keys / 4>(
+          [&](int, int j) { listed_[j] = __shfl_sync(all_lanes, own_[j / 8], Columns::column_of(j) % 32); });
+    }
+  }
+
+  DEVICE int operator[](int j) const { return is_sparse ? listed_[j] : first_place_ + Columns::column_of(j); }
+  // Lane `i` has the key of the tile's column `32 * word + i`.
+  DEVICE int of_lane(int word) const { return own_[word]; }
+
+ private:
+  int first_place_;
+  int own_[words];
+  int listed_[keys / 4];
+};
+
 // The running state of a warp's rows. A reference score lags its row's maximum by up to `reference_slack` doublings,
 // which makes rescaling rare.
 template <int rows, int keys>
@@ -60,7 +86,7 @@ class WarpSoftmax {
   static constexpr int thread_rows = Scores::thread_rows;
 
   DEVICE WarpSoftmax(const Arguments& arguments, const WorkItem& item, int first_row)
-      : arguments_(arguments), sequence_(item.tile.sequence) {
+      : arguments_(arguments), item_(item), sequence_(item.tile.sequence) {
 #pragma unroll
     for (int i = 0; i < thread_rows; ++i) {
       rows_[i] = item.row(arguments, first_row + Scores::row_of(i));
@@ -69,11 +95,12 @@ class WarpSoftmax {
   }
 
   // Turns products into weights. The mask hides nothing of a `full` tile, and every key of a `whole` one exists.
-  DEVICE Rescaling<rows> weigh(Scores& scores, int first_key, bool full, bool whole) {
-    apply_score(scores, first_key);
+  DEVICE Rescaling<rows> weigh(Scores& scores, int first_place, bool full, bool whole) {
+    const ColumnKeys<keys> k_idx(arguments_, item_, first_place);
+    apply_score(scores, k_idx);
     if (!(full && whole)) {
-      apply_mask(scores, first_key);
-      if (!whole) hide_missing_keys(scores, first_key);
+      apply_mask(scores, k_idx);
+      if (!whole) hide_missing_keys(scores, k_idx);
     }
     return uses_softmax ? exponentiate(scores) : Rescaling<rows>{};
   }
@@ -82,23 +109,23 @@ class WarpSoftmax {
   float sums[thread_rows] = {};  // This thread's share.
 
  private:
-  DEVICE void apply_score(Scores& scores, int first_key) const {
+  DEVICE void apply_score(Scores& scores, const ColumnKeys<keys>& k_idx) const {
     scores.each([&](int i, int j, float& value) {
-      value = logit_core(arguments_, sequence_, rows_[i], first_key + Scores::column_of(j), value);
+      value = logit_core(arguments_, sequence_, rows_[i], k_idx[j], value);
       if constexpr (uses_softmax && !has_logit_factor) value = __fmul_rn(value, log2_e);
     });
   }
 
-  DEVICE void apply_mask(Scores& scores, int first_key) const {
+  DEVICE void apply_mask(Scores& scores, const ColumnKeys<keys>& k_idx) const {
     scores.each([&](int i, int j, float& value) {
-      if (!mask(arguments_, sequence_, rows_[i], first_key + Scores::column_of(j))) value = hidden_score();
+      if (!mask(arguments_, sequence_, rows_[i], k_idx[j])) value = hidden_score();
     });
   }
 
-  DEVICE void hide_missing_keys(Scores& scores, int first_key) const {
-    u32 present[ceil_div(keys, 32)];
-    for_each<1, ceil_div(keys, 32)>([&](int, int word) {
-      const bool exists = key_exists(arguments_, sequence_, first_key + 32 * word + lane_index());
+  DEVICE void hide_missing_keys(Scores& scores, const ColumnKeys<keys>& k_idx) const {
+    u32 present[ColumnKeys<keys>::words];
+    for_each<1, ColumnKeys<keys>::words>([&](int, int word) {
+      const bool exists = key_exists(arguments_, sequence_, k_idx.of_lane(word));
       present[word] = __ballot_sync(all_lanes, exists) >> Scores::column_of(0);
     });
     scores.each([&](int, int j, float& value) {
@@ -130,6 +157,7 @@ class WarpSoftmax {
   }
 
   const Arguments& arguments_;
+  const WorkItem& item_;
   const Sequence& sequence_;
   Row rows_[thread_rows];
 };

@@ -1,15 +1,19 @@
 // cp.async, ldmatrix and mma.sync, each with its stand-in for sm_75, and the layout of tiles in shared memory.
 
+template <class T>
+DEVICE T& shared_at(u32 address) {
+  return *static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
+DEVICE void store_shared(u32 target, uint4 bytes) { shared_at<uint4>(target) = bytes; }
+
 // Copies 16 bytes, or writes zeros and reads nothing.
 DEVICE void copy_async(u32 target, const void* source, bool wanted) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(wanted ? 16 : 0)
                : "memory");
 #else
-  const uint4 bytes = wanted ? __ldg(static_cast<const uint4*>(source)) : uint4{};
-  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(target), "r"(bytes.x), "r"(bytes.y), "r"(bytes.z),
-               "r"(bytes.w)
-               : "memory");
+  store_shared(target, wanted ? __ldg(static_cast<const uint4*>(source)) : uint4{});
 #endif
 }
 
@@ -124,4 +128,17 @@ struct SharedTile {
   }
 
   u32 base;
+};
+
+// One row of a tile, for `prepare_query`.
+template <int rows>
+struct SharedRow {
+  DEVICE u16& at(int d) const {
+    return shared_at<u16>(tile.slab(d / tile.slab_columns).chunk(row, d / 8 % 8) + d % 8 * 2);
+  }
+  DEVICE float get(int d) const { return QFormat::load(&at(d), 0, 0); }
+  DEVICE void set(int d, float value) const { at(d) = QFormat::encode(value); }
+
+  SharedTile<rows> tile;
+  int row;
 };

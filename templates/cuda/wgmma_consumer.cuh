@@ -53,9 +53,10 @@ class TileStream {
 // A warpgroup's queries, for as long as one item needs them.
 class Queries {
  public:
-  DEVICE Queries(const Arguments& arguments, Cursor<query_stages>& ring, int first_row)
+  DEVICE Queries(const Arguments& arguments, const WorkItem& item, Cursor<query_stages>& ring, int first_row)
       : ring_(ring), tile_{Slots().queries(ring.slot()).base + first_row * QueryTile::row_bytes} {
     ring.await();
+    if constexpr (prepares_queries) prepare(arguments, item, first_row);
     if constexpr (queries_in_registers) {
 #pragma unroll
       for (int step = 0; step < depth_steps; ++step) held_[step] = tile_.as_left(warp_row(), column_of(step));
@@ -89,6 +90,14 @@ class Queries {
   }
 
  private:
+  DEVICE void prepare(const Arguments& arguments, const WorkItem& item, int first_row) const {
+#pragma unroll 2
+    for (int row = warp_row(); row < min(warp_row() + 16, item.rows() - first_row); ++row)
+      prepare_query(arguments, item, first_row + row, SharedRow<block_rows>{tile_, row});
+    fence_async_proxy();
+    meet_in_warpgroup();
+  }
+
   static DEVICE int column_of(int step) {
     return step < head_steps ? 16 * step : head_slabs * slab_columns + 16 * (step - head_steps);
   }

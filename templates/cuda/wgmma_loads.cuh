@@ -41,7 +41,8 @@ DEVICE void load_slabs(SharedTile<rows> tile, int first_row, const TensorMap& ma
 // A map has one element along an axis that is broadcast.
 template <class Format>
 DEVICE Corner corner_in(const Rows<Format>& tensor, int outer, int token, int head) {
-  return {0, tensor.head_stride == 0 ? 0 : head, token, tensor.outer_stride == 0 ? 0 : outer};
+  return {0, tensor.head_stride == 0 ? 0 : head, tensor.token_stride == 0 ? min(token, 0) : token,
+          tensor.outer_stride == 0 ? 0 : outer};
 }
 
 // Rows beyond the item's come along in a box. They affect no other row, and are never written out.
@@ -124,7 +125,7 @@ class TileLoader {
   template <int columns>
   DEVICE void gather_rows(const Rows<QFormat>& cache, KeyValueTile tile) const {
     gather<columns>(tile, [&](int key) {
-      const int k_idx = first_key_ + key;
+      const int k_idx = key_at(arguments_, item_, first_key_ + key);
       return key_exists(arguments_, sequence(), k_idx) ? key_row(cache, arguments_, item_, k_idx) : nullptr;
     });
   }

@@ -31,7 +31,6 @@ DEVICE void plan_work(const Arguments& arguments) {
   for (bool first = true;; first = false, items.advance()) {
     Barrier& item_posted = items.claim();
     WorkItem& item = channels.item(items.slot());
-    __syncwarp();
     if (lane_index() == 0) {
       draw_item(arguments, first, item);
       item_posted.arrive();
@@ -40,7 +39,7 @@ DEVICE void plan_work(const Arguments& arguments) {
     if (item.is_spare()) return;
 
     // The note on a tile says whether it is the last, so the walk is one tile ahead.
-    KeyWalk walk(item);
+    KeyWalk walk(arguments, item);
     KeyTile tile{-1, false};
     do {
       const KeyTile following = walk.next(arguments, item);

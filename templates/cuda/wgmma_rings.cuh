@@ -33,6 +33,7 @@ class Cursor {
 
   DEVICE Barrier& claim() {
     ring_.drained[slot()].await(lap() ^ 1);
+    __syncwarp();  // No lane may still be waiting when the slot goes round again.
     return ring_.filled[slot()];
   }
 

@@ -3,6 +3,12 @@
 constexpr int tile_rows = tile_tokens * tile_heads;
 constexpr int head_tiles = heads / tile_heads;
 
+// Under `sparse` a tile has one token, and tiles of keys are cut from its list, in which an entry has `listed_block`
+// places.
+DEVICE int listed_keys(const Arguments& arguments) {
+  return min(i64(list_length(arguments)) * listed_block, i64(int_max - 512));
+}
+
 // Up to `tile_tokens` tokens of one sequence.
 struct TokenTile {
   DEVICE TokenTile(const Arguments& arguments, int index) {
@@ -31,14 +37,15 @@ struct TokenTile {
 
   DEVICE int q_lo() const { return max(first_query, 0); }
   DEVICE int q_hi() const { return min(first_query + tokens, sequence.q_len) - 1; }
-  DEVICE int begin_tile() const { return sequence.first_key / tile_keys; }
-  DEVICE int end_tile() const {
-    return q_lo() <= q_hi() && sequence.first_key < sequence.kv_len ? ceil_div(sequence.kv_len, tile_keys)
-                                                                    : begin_tile();
+  DEVICE int begin_tile() const { return is_sparse ? 0 : sequence.first_key / tile_keys; }
+  DEVICE int end_tile(const Arguments& arguments) const {
+    if (q_lo() > q_hi() || sequence.first_key >= sequence.kv_len) return begin_tile();
+    return ceil_div(is_sparse ? listed_keys(arguments) : sequence.kv_len, tile_keys);
   }
 
   // Of the key tiles from `begin` up to `end`. A tile that sticks out of the sequence is never full.
   DEVICE TileClass classify(const Arguments& arguments, int h_lo, int h_hi, int begin, int end) const {
+    if constexpr (is_sparse) return TileClass::partial;
     const int k_lo = begin * tile_keys;
     const int k_hi = min(u32(end) * tile_keys - 1, u32(int_max));
     const int last_key = sequence.kv_len - 1;
@@ -150,8 +157,8 @@ struct KeyTile {
 // The key tiles of a work item that are not empty, in order. Every warp keeps one, and all its lanes call it together.
 class KeyWalk {
  public:
-  DEVICE explicit KeyWalk(const WorkItem& item)
-      : next_(max(item.begin_tile, item.tile.begin_tile())), end_(min(item.end_tile, item.tile.end_tile())) {}
+  DEVICE KeyWalk(const Arguments& arguments, const WorkItem& item)
+      : next_(max(item.begin_tile, item.tile.begin_tile())), end_(min(item.end_tile, item.tile.end_tile(arguments))) {}
 
   // Each lane classifies one of the next 32 tiles. If all are empty, lane `i` then tries to jump 2^i tiles.
   DEVICE KeyTile next(const Arguments& arguments, const WorkItem& item) {
@@ -184,14 +191,26 @@ class KeyWalk {
   u32 full_ = 0;
 };
 
+// The key at a place among the item's tiles. It is negative where a list has none.
+DEVICE int key_at(const Arguments& arguments, const WorkItem& item, int place) {
+  if constexpr (!is_sparse) return place;
+  const Sequence& sequence = item.tile.sequence;
+  const int entry = u32(place) / listed_block;
+  const int offset = u32(place) % listed_block;
+  const int begin = listed_begin(arguments, sequence, item.first_head, item.query(0), entry);
+  const int end = listed_end(arguments, sequence, item.first_head, item.query(0), entry);
+  return entry < list_length(arguments) && offset < end - begin ? begin + offset : -1;
+}
+
 // Whether the key belongs to the sequence and is in storage.
 DEVICE bool key_exists(const Arguments& arguments, const Sequence& sequence, int k_idx) {
   return sequence.first_key <= k_idx && k_idx < sequence.kv_len && key_mapped(arguments, sequence, k_idx);
 }
 
-// Of `keys` keys from `first`. All lanes of a warp call it together.
+// Whether that is certain of `keys` places from `first`. All lanes of a warp call it together.
 template <int keys>
 DEVICE bool all_keys_exist(const Arguments& arguments, const Sequence& sequence, int first) {
+  if constexpr (is_sparse) return false;
   bool exist = sequence.first_key <= first && keys <= sequence.kv_len - first;
   if constexpr (!is_paged) return exist;
 #pragma unroll
