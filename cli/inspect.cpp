@@ -133,7 +133,7 @@ void explain(const Options& options) {
   const Request request{problem, target, phase_of(problem, sizes)};
   fmt::print("spec    {} ({})\ndevice  {} ({})\n", problem.definition->name(), dims_of(problem), device.info().id,
              target.name);
-  const Selection selection = select_kernel(request, sizes, options.restriction(), device.state()->database);
+  const Selection selection = select_kernel(request, sizes, options.restriction(), device);
   print_families(request, selection);
   const Workload workload = options.load_workload(options.load_spec());
   print_tiles(HostBinding(workload), selection.candidate.family->tile(request, selection.candidate.config),

@@ -13,6 +13,8 @@
 
 namespace attnjit {
 
+class SideStream;
+
 class LoadedKernel {
  public:
   virtual ~LoadedKernel() = default;
@@ -47,6 +49,7 @@ class Backend {
   virtual double time(const std::function<void()>& work) const = 0;
   /// Pushes tensors out of the device's caches, as the rest of a model would between two launches.
   virtual void evict_caches() const {}
+  virtual std::unique_ptr<SideStream> open_side_stream() const;
 };
 
 }  // namespace attnjit

@@ -82,7 +82,8 @@ Device::State::State(std::string device_id, const std::shared_ptr<const Backend>
       database(database_path(options)),
       deterministic(options.deterministic || switch_value("ATTNJIT_DETERMINISTIC", false)),
       kernels(backend, cache_folder(options) / "kernels", database,
-              options.strict || switch_value("ATTNJIT_STRICT", false)) {
+              options.strict || switch_value("ATTNJIT_STRICT", false)),
+      self_checks{cache_folder(options) / "self-checks"} {
   const std::array<std::byte, workspace_alignment> nothing{};
   zeros = backend->allocate(nothing.size());
   backend->upload(zeros.get(), nothing.data(), nothing.size());

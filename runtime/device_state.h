@@ -4,6 +4,7 @@
 #include <string>
 
 #include "runtime/kernel_cache.h"
+#include "runtime/self_check.h"
 
 namespace attnjit {
 
@@ -15,6 +16,7 @@ struct Device::State {
   std::filesystem::path database;
   bool deterministic;
   KernelCache kernels;
+  SelfCheckMemory self_checks;
   Buffer zeros;  ///< Stands in for a tensor with no elements.
 };
 

@@ -25,6 +25,7 @@ class KernelCache {
 
   /// Compiles the misses in parallel.
   std::vector<Kernel> get(const std::vector<const Step*>& steps);
+  bool is_strict() const { return strict_; }
 
  private:
   // `source` is the step's `source_digest`.

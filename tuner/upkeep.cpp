@@ -50,6 +50,11 @@ void collect_steps(const PlanRecord& plan, const Device::State& device, Steps& s
       for (const Step& step : candidate.family->build(request, candidate.config).steps)
         steps.emplace(source_digest(step), step);
     }
+    for (const Config& given : {Config(), plan.restriction.family.empty() ? plan.restriction.config : Config()}) {
+      if (find_candidate(request, "", given.text()).family == nullptr) continue;
+      for (const Step& step : steps_of_first_sound(request, list_candidates(request, {"", given})))
+        steps.emplace(source_digest(step), step);
+    }
   }
 }
 

@@ -8,6 +8,7 @@
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/kernel.h"
 #include "runtime/cuda/nvrtc.h"
+#include "runtime/cuda/side_stream.h"
 #include "support/errors.h"
 
 namespace attnjit::cuda {
@@ -97,6 +98,10 @@ class CudaBackend final : public Backend {
     if (!filler_) filler_ = allocate(bytes);
     const PrimaryContext::Entered entered(*context_);
     driver_.fill(address_of(filler_.get()), 0, bytes, nullptr);
+  }
+
+  std::unique_ptr<SideStream> open_side_stream() const override {
+    return std::make_unique<CudaSideStream>(*this, *context_);
   }
 
  private:

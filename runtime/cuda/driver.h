@@ -41,6 +41,8 @@ class Driver {
     most_shared_bytes_per_block = 97,
   };
   static constexpr int most_dynamic_shared_bytes = 8;  ///< An attribute of a function.
+  static constexpr unsigned non_blocking_stream = 1;
+  static constexpr int relaxed_capture = 2;
 
   struct LaunchAttribute {
     int id;
@@ -100,6 +102,12 @@ class Driver {
   Function<Address, const void*, std::size_t> upload{*this, "cuMemcpyHtoD_v2"};
   Function<void*, Address, std::size_t> download{*this, "cuMemcpyDtoH_v2"};
   Function<Address, unsigned char, std::size_t, Handle> fill{*this, "cuMemsetD8Async"};
+  Function<Address, const void*, std::size_t, Handle> start_upload{*this, "cuMemcpyHtoDAsync_v2"};
+  Function<void*, Address, std::size_t, Handle> start_download{*this, "cuMemcpyDtoHAsync_v2"};
+  Function<Handle*, unsigned> create_stream{*this, "cuStreamCreate"};
+  Function<Handle> destroy_stream{*this, "cuStreamDestroy_v2"};
+  Function<Handle> await_stream{*this, "cuStreamSynchronize"};
+  Function<int*> exchange_capture_mode{*this, "cuThreadExchangeStreamCaptureMode"};
   Function<Handle*, unsigned> create_event{*this, "cuEventCreate"};
   Function<Handle> destroy_event{*this, "cuEventDestroy_v2"};
   Function<Handle, Handle> record_event{*this, "cuEventRecord"};
