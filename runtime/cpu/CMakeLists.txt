@@ -1,9 +1,3 @@
-find_package(TBB REQUIRED GLOBAL)
-find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22 /usr/lib/llvm-21)
-if(LLVM_VERSION_MAJOR VERSION_LESS 21)
-  message(FATAL_ERROR "The CPU back end needs MLIR 21 or 22, but found ${LLVM_VERSION}. Set MLIR_DIR, or ATTNJIT_CPU=OFF.")
-endif()
-
 # The binary cache is keyed by this digest, so that a change to the pipeline never meets a stale kernel.
 set(plugin_sources plugin/lowering.cpp plugin/plugin.cpp)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${plugin_sources})
@@ -20,14 +14,26 @@ target_include_directories(attnjit-cpu SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS} ${MLI
 # These two files only call into LLVM, and optimising its headers doubles their compile time.
 target_compile_options(attnjit-cpu PRIVATE -O0)
 target_link_libraries(attnjit-cpu PRIVATE attnjit_warnings)
-if(TARGET MLIR AND TARGET LLVM)
+attnjit_export_only(attnjit-cpu "${PROJECT_SOURCE_DIR}/cmake/module.map")
+if(TARGET MLIR AND TARGET LLVM AND NOT ATTNJIT_STANDALONE)
   target_link_libraries(attnjit-cpu PRIVATE MLIR LLVM)
 else()
-  llvm_map_components_to_libnames(llvm_libraries OrcJIT Passes X86 AArch64)
+  # A static, hidden LLVM is a fifth of the size, and cannot meet the host's own.
+  llvm_map_components_to_libnames(llvm_libraries OrcJIT Passes X86CodeGen X86Desc X86Info AArch64CodeGen AArch64Desc AArch64Info)
+  # MLIR's static libraries may name the shared LLVM.
+  foreach(library IN LISTS MLIR_EXPORTED_TARGETS)
+    get_target_property(needed ${library} INTERFACE_LINK_LIBRARIES)
+    if("LLVM" IN_LIST needed)
+      list(REMOVE_ITEM needed LLVM)
+      set_property(TARGET ${library} PROPERTY INTERFACE_LINK_LIBRARIES ${needed} ${llvm_libraries})
+    endif()
+  endforeach()
   target_link_libraries(attnjit-cpu PRIVATE
     MLIRArithToLLVM MLIRBuiltinToLLVMIRTranslation MLIRControlFlowToLLVM MLIRFuncToLLVM MLIRLLVMToLLVMIRTranslation
-    MLIRMathToLLVM MLIRMathTransforms MLIRParser MLIRSCFToControlFlow MLIRUBToLLVM MLIRVectorToLLVM
-    $<IF:$<BOOL:${LLVM_LINK_LLVM_DYLIB}>,LLVM,${llvm_libraries}>)
+    MLIRMathToLLVM MLIRMathTransforms MLIRParser MLIRSCFToControlFlow MLIRUBToLLVM MLIRVectorToLLVM ${llvm_libraries})
+  if(NOT APPLE)
+    target_link_options(attnjit-cpu PRIVATE LINKER:--no-undefined,--strip-all)
+  endif()
 endif()
 
 # The linker takes what it needs from LLVM's static libraries, so that compiled kernels run where LLVM is absent.
@@ -37,12 +43,21 @@ target_include_directories(attnjit-cpu-linker PRIVATE "${PROJECT_SOURCE_DIR}")
 target_include_directories(attnjit-cpu-linker SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_compile_options(attnjit-cpu-linker PRIVATE -O0)
 target_link_libraries(attnjit-cpu-linker PRIVATE attnjit_warnings LLVMOrcJIT)
+attnjit_export_only(attnjit-cpu-linker "${PROJECT_SOURCE_DIR}/cmake/module.map")
 if(NOT APPLE)
-  target_link_options(attnjit-cpu-linker PRIVATE LINKER:--exclude-libs,ALL,--gc-sections,--as-needed,--strip-all)
+  target_link_options(attnjit-cpu-linker PRIVATE LINKER:--as-needed,--strip-all)
 endif()
 
 target_sources(attnjit_runtime PRIVATE backend.cpp eviction.cpp host.cpp)
-target_link_libraries(attnjit_runtime PRIVATE TBB::tbb)
+if(ATTNJIT_STANDALONE)
+  # The flag is for one file, so that the others compile as in any build.
+  set_source_files_properties(pool_openmp.cpp TARGET_DIRECTORY attnjit_runtime PROPERTIES COMPILE_FLAGS "${OpenMP_CXX_FLAGS}")
+  target_sources(attnjit_runtime PRIVATE pool_openmp.cpp)
+  target_link_libraries(attnjit_runtime PRIVATE ${OpenMP_CXX_LIBRARIES})
+else()
+  target_sources(attnjit_runtime PRIVATE pool_tbb.cpp)
+  target_link_libraries(attnjit_runtime PRIVATE TBB::tbb)
+endif()
 target_compile_definitions(attnjit_runtime PUBLIC ATTNJIT_WITH_CPU)
 set_source_files_properties(backend.cpp TARGET_DIRECTORY attnjit_runtime PROPERTIES COMPILE_DEFINITIONS
   "ATTNJIT_PLUGIN_NAME=\"$<TARGET_FILE_NAME:attnjit-cpu>\";ATTNJIT_LINKER_NAME=\"$<TARGET_FILE_NAME:attnjit-cpu-linker>\"")

@@ -5,14 +5,12 @@
 #include <cstring>
 #include <new>
 
-#include <oneapi/tbb/info.h>
-#include <oneapi/tbb/parallel_for.h>
-#include <oneapi/tbb/task_arena.h>
-
 #include "runtime/cpu/eviction.h"
 #include "runtime/cpu/host.h"
 #include "runtime/cpu/plugin/linker.h"
 #include "runtime/cpu/plugin/plugin.h"
+#include "runtime/cpu/pool.h"
+#include "runtime/installation.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/shared_library.h"
@@ -24,21 +22,13 @@ namespace {
 constexpr int most_threads = 4096;
 
 SharedLibrary open_module(const std::string& description, const char* file) {
-  const std::filesystem::path folder = module_folder();
-  return {description, {(folder.parent_path() / "lib" / file).string(), (folder / file).string(), file}};
+  return {description, {(installation_folder() / "lib" / file).string(), (module_folder() / file).string(), file}};
 }
 
 const Linker& linker() {
   static const Linker* const loaded =
       open_module("the CPU back end's linker", ATTNJIT_LINKER_NAME).function<const Linker*()>("attnjit_cpu_linker")();
   return *loaded;
-}
-
-ParallelFor own_thread_pool(int threads) {
-  auto arena = std::make_shared<tbb::task_arena>(std::min(threads, tbb::info::default_concurrency()));
-  return [arena](int count, const std::function<void(int)>& task) {
-    arena->execute([&] { tbb::parallel_for(0, count, task, tbb::simple_partitioner()); });
-  };
 }
 
 class CpuKernel final : public LoadedKernel {
@@ -74,7 +64,7 @@ class CpuBackend final : public Backend {
   explicit CpuBackend(const DeviceOptions& options) : target_(host_target()) {
     if (options.threads < 0 || options.threads > most_threads)
       reject("threads must be from 0 to {}, but is {}", most_threads, options.threads);
-    target_.workers = options.threads > 0 ? options.threads : tbb::info::default_concurrency();
+    target_.workers = options.threads > 0 ? options.threads : available_cores();
     parallel_for_ = options.parallel_for ? options.parallel_for : own_thread_pool(target_.workers);
   }
 

@@ -1,5 +1,6 @@
 #include "runtime/cuda/nvrtc.h"
 
+#include <filesystem>
 #include <memory>
 
 #include <fmt/ranges.h>
@@ -14,12 +15,11 @@ constexpr int oldest_major = 12;
 
 std::vector<std::string> places_to_look(int newest) {
   if (const auto given = environment("ATTNJIT_NVRTC")) return {*given};
+  std::vector<std::string> folders = split(environment("ATTNJIT_NVRTC_PATH").value_or(""), ':');
+  folders.insert(folders.end(), {"", environment("CUDA_HOME").value_or("/usr/local/cuda") + "/lib64"});
   std::vector<std::string> places;
   for (int major = newest; major >= oldest_major; --major) {
-    for (const std::string& folder :
-         {std::string(), environment("CUDA_HOME").value_or("/usr/local/cuda") + "/lib64/"}) {
-      places.push_back(fmt::format("{}libnvrtc.so.{}", folder, major));
-    }
+    for (const std::filesystem::path folder : folders) places.push_back(folder / fmt::format("libnvrtc.so.{}", major));
   }
   return places;
 }

@@ -15,7 +15,8 @@ class Nvrtc {
     std::string log;  ///< With ptxas's account of registers and spills.
   };
 
-  /// $ATTNJIT_NVRTC, or else the newest release up to the major version `newest` that can be found.
+  /// $ATTNJIT_NVRTC, or else the newest release up to the major version `newest` that can be found: in the
+  /// folders of $ATTNJIT_NVRTC_PATH, on the library path, or in the CUDA toolkit.
   explicit Nvrtc(int newest = 13);
 
   /// The version, and the options that `compile` passes.

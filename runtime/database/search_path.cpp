@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/installation.h"
 #include "runtime/switches.h"
-#include "support/files.h"
 
 namespace attnjit {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 namespace fs = std::filesystem;
 
 std::vector<fs::path> search_path(const fs::path& users) {
-  static const fs::path installed = module_folder().parent_path() / "share" / "attnjit" / "pretuned.db";
+  static const fs::path installed = installation_folder() / "share" / "attnjit" / "pretuned.db";
   std::error_code ignored;
   std::vector<fs::path> paths;
   if (exists(users, ignored)) paths.push_back(users);

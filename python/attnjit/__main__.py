@@ -1,0 +1,19 @@
+"""The command line, which is a program of its own inside the package."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from ._devices import offer_nvrtc
+
+
+def main() -> None:
+    program = Path(__file__).parent / "bin" / "attnjit"
+    offer_nvrtc()
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the program would inherit that.
+    os.execv(program, ["attnjit", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

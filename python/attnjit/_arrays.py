@@ -1,0 +1,54 @@
+"""Calls on NumPy's arrays, and on those of any other framework that speaks DLPack."""
+
+import sys
+from typing import Any
+
+from ._devices import open_device
+from ._errors import InvalidInputError, UnsupportedError
+from ._recipe import Recipe, plans_of
+
+_NUMPY_TYPES = {"f32": "float32", "f16": "float16", "i32": "int32"}
+_CPU, _CUDA, _CUDA_PINNED, _CUDA_MANAGED = 1, 2, 3, 13
+
+
+def _numpy_empty(shape: list[int], dtype: str) -> Any:
+    if dtype not in _NUMPY_TYPES:
+        raise InvalidInputError(f"NumPy has no {dtype}; choose another out_dtype")
+    return sys.modules["numpy"].empty(shape, _NUMPY_TYPES[dtype])
+
+
+def _device_name(array: Any) -> str:
+    kind, ordinal = array.__dlpack_device__()
+    if kind in (_CPU, _CUDA_PINNED):
+        return "cpu"
+    if kind in (_CUDA, _CUDA_MANAGED):
+        return f"cuda:{ordinal}"
+    raise UnsupportedError(f"from Python, attnjit runs on the CPU and CUDA, but not on DLPack device type {int(kind)}")
+
+
+def _in_framework_of(leader: Any, output: Any) -> Any:
+    if hasattr(leader, "__array_namespace__"):
+        return leader.__array_namespace__().from_dlpack(output)
+    package = sys.modules.get(type(leader).__module__.partition(".")[0])
+    return getattr(package, "from_dlpack", lambda array: array)(output)
+
+
+def call(recipe: Recipe, arguments: dict[str, Any]) -> Any:
+    plans = plans_of(recipe.text, recipe.outputs, recipe.options)
+    for leader in arguments.values():
+        if hasattr(leader, "__dlpack_device__"):
+            break
+    else:
+        raise InvalidInputError("no argument is an array that DLPack can share")
+    if "numpy" in sys.modules and isinstance(leader, sys.modules["numpy"].ndarray):
+        return plans.call(open_device("cpu"), arguments, _numpy_empty, None, 0)
+
+    device = open_device(_device_name(leader))
+    result = plans.call(device, arguments, device.empty, None, None)
+    if result is None:
+        return None
+    outputs = [
+        output if arguments.get(name) is not None else _in_framework_of(leader, output)
+        for name, output in zip(recipe.outputs, result if isinstance(result, tuple) else [result], strict=True)
+    ]
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)

@@ -1,0 +1,33 @@
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+version: str
+
+def read_spec(path_or_name: str, defines: Mapping[str, str], /) -> tuple[str, str]: ...
+
+class Device:
+    def __init__(self, id: str, threads: int, gomp_parallel: int, /) -> None: ...
+    def empty(self, shape: Sequence[int], dtype: str, /) -> Any: ...
+
+class Plans:
+    def __init__(self, text: str, defines: Mapping[str, str], name: str, outputs: Sequence[str] | None, /) -> None: ...
+    @property
+    def kind(self) -> str: ...
+    @property
+    def outputs(self) -> list[str]: ...
+    @property
+    def possible_outputs(self) -> list[str]: ...
+    @property
+    def updated(self) -> list[str]: ...
+    def layouts(
+        self, inputs: Mapping[str, tuple[str, Sequence[int]]], /
+    ) -> dict[str, tuple[str, list[tuple[int, int, int] | None]]]: ...
+    def call(
+        self,
+        device: Device,
+        arguments: dict[str, Any],
+        allocate: Callable[[list[int], str], Any],
+        expose: Callable[[Any], Any] | None,
+        stream: int | None,
+        /,
+    ) -> Any: ...

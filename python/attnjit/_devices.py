@@ -1,0 +1,23 @@
+import functools
+import importlib.util
+import os
+from pathlib import Path
+
+from . import _core
+
+
+@functools.cache
+def offer_nvrtc() -> None:
+    """Tells the library, and any child process, where pip has put NVRTC."""
+    namespace = importlib.util.find_spec("nvidia")
+    roots = (namespace and namespace.submodule_search_locations) or []
+    folders = sorted({str(library.parent) for root in roots for library in Path(root).glob("*/lib/libnvrtc.so.*")})
+    if folders:
+        os.environ.setdefault("ATTNJIT_NVRTC_PATH", os.pathsep.join(folders))
+
+
+@functools.cache
+def open_device(name: str, threads: int = 0, gomp_parallel: int = 0) -> _core.Device:
+    if name.startswith("cuda"):
+        offer_nvrtc()
+    return _core.Device(name, threads, gomp_parallel)

@@ -1,0 +1,66 @@
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from . import _arrays, _core
+from ._recipe import Recipe, make_recipe, plans_of
+
+_POSITIONAL = {
+    "attention": ("q", "k", "v"),
+    "indexer": ("q", "k"),
+    "compressor": ("x", "gate", "bias"),
+    "merge": ("outs", "lses"),
+    "append": ("k_new", "v_new"),
+}
+
+
+class Kernel:
+    """What `compile` returns. It is thread-safe, and can be pickled."""
+
+    __module__ = "attnjit"
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._positional = _POSITIONAL[plans_of(recipe.text, recipe.outputs, recipe.options).kind]
+
+    def __call__(self, /, *tensors: Any, **arguments: Any) -> Any:
+        """Takes tensors and params by the names that the spec gives them; `q`, `k` and `v` also by position.
+
+        An output that is passed is written in place. Returns one output, a tuple of several, or None.
+        """
+        if len(tensors) > len(self._positional):
+            raise TypeError(f"only {', '.join(self._positional)} can be passed by position")
+        for name, tensor in zip(self._positional, tensors, strict=False):
+            if name in arguments:
+                raise TypeError(f"'{name}' is passed both by position and by name")
+            arguments[name] = tensor
+        for value in arguments.values():
+            if hasattr(value, "__torch_function__"):
+                import attnjit._torch_call
+
+                return attnjit._torch_call.call(self._recipe, arguments)
+        return _arrays.call(self._recipe, arguments)
+
+
+def compile(
+    spec: str | os.PathLike[str],
+    /,
+    *,
+    defines: Mapping[str, str | int | float | bool] | None = None,
+    outputs: Sequence[str] | None = None,
+) -> Kernel:
+    """Checks a spec. Its kernels are generated at the first call with each kind of tensors.
+
+    Args:
+        spec: The text itself, a path, or the name of a built-in spec. A str with a `=` or a line break is text.
+        defines: Replacements for consts and settings, such as `{"window": 1024, "kv_layout": "paged"}`.
+        outputs: What each call returns, such as `("out", "lse")`. By default, the outputs that are not optional.
+    """
+    overrides = {name: str(value) for name, value in (defines or {}).items()}
+    if isinstance(spec, str) and (not spec or "=" in spec or "\n" in spec):
+        name, text = "<spec>", spec
+    else:
+        name, text = _core.read_spec(os.fspath(spec), overrides)
+    if isinstance(outputs, str):
+        outputs = [outputs]
+    return Kernel(make_recipe(text, name, overrides, None if outputs is None else tuple(outputs)))

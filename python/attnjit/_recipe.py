@@ -1,0 +1,28 @@
+import functools
+import json
+from typing import NamedTuple
+
+from . import _core
+
+
+class Recipe(NamedTuple):
+    """A kernel as plain strings, which a tracer can keep in a graph and load in another process."""
+
+    text: str
+    outputs: tuple[str, ...]
+    options: str = "{}"  # JSON, with the spec's `name` and `defines`.
+    possible_outputs: tuple[str, ...] = ()
+    updated: tuple[str, ...] = ()
+
+
+@functools.cache
+def plans_of(text: str, outputs: tuple[str, ...] | None, options: str) -> _core.Plans:
+    """Never evicted: a CUDA graph may go on using a plan's kernels after the last call from Python."""
+    given = json.loads(options)
+    return _core.Plans(text, given.get("defines", {}), given.get("name", "<spec>"), outputs)
+
+
+def make_recipe(text: str, name: str, defines: dict[str, str], outputs: tuple[str, ...] | None) -> Recipe:
+    options = json.dumps({"name": name, "defines": defines}, sort_keys=True)
+    plans = plans_of(text, outputs, options)
+    return Recipe(text, tuple(plans.outputs), options, tuple(plans.possible_outputs), tuple(plans.updated))

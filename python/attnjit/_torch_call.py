@@ -1,0 +1,159 @@
+"""Calls on PyTorch's tensors: straight to the library when eager, and through custom ops when traced."""
+
+import ctypes
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.dlpack import to_dlpack
+
+from ._devices import open_device
+from ._errors import InvalidInputError, UnsupportedError
+from ._recipe import Recipe, plans_of
+
+_DTYPES = {
+    "bool": torch.bool,
+    "u8": torch.uint8,
+    "i8": torch.int8,
+    "u16": torch.uint16,
+    "i16": torch.int16,
+    "u32": torch.uint32,
+    "i32": torch.int32,
+    "u64": torch.uint64,
+    "i64": torch.int64,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "f32": torch.float32,
+    "e4m3": torch.float8_e4m3fn,
+    "e5m2": torch.float8_e5m2,
+}
+_DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def call(recipe: Recipe, arguments: dict[str, Any]) -> Any:
+    leader = None
+    is_plain = True
+    for name, value in arguments.items():
+        if isinstance(value, Tensor):
+            if value.requires_grad and torch.is_grad_enabled():
+                raise UnsupportedError(
+                    f"attnjit has no backward pass, but the tensor '{name}' needs a gradient; "
+                    "call it under torch.no_grad() or torch.inference_mode()"
+                )
+            leader = value if leader is None else leader
+            is_plain = is_plain and type(value) in _PLAIN_TYPES
+    if leader is None:
+        raise InvalidInputError("no argument is a tensor")
+    if torch.compiler.is_compiling() or not is_plain or _is_recorded() or leader.is_meta:
+        return _call_op(recipe, arguments)
+    result = _launch(recipe, arguments, leader)
+    for name in recipe.possible_outputs + recipe.updated:
+        if isinstance(arguments.get(name), Tensor):
+            torch.autograd.graph.increment_version(arguments[name])
+    return result
+
+
+def _is_recorded() -> bool:
+    return torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
+
+
+@functools.cache
+def _gomp_parallel() -> int:
+    """The address of that function in PyTorch's own OpenMP runtime, or zero."""
+    function = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    return (function and ctypes.cast(function, ctypes.c_void_p).value) or 0
+
+
+def _expose(value: Any) -> Any:
+    # Tensor.__dlpack__ takes several times as long, and refuses parameters.
+    return to_dlpack(value) if isinstance(value, Tensor) else value
+
+
+def _launch(recipe: Recipe, arguments: dict[str, Any], leader: Tensor) -> Any:
+    if leader.is_cpu:
+        device, stream = open_device("cpu", torch.get_num_threads(), _gomp_parallel()), 0
+    elif leader.is_cuda and torch.version.hip is None:
+        ordinal = leader.get_device()
+        device, stream = open_device(f"cuda:{ordinal}"), torch._C._cuda_getCurrentRawStream(ordinal)
+    else:
+        raise UnsupportedError(f"from PyTorch, attnjit runs on the CPU and NVIDIA GPUs, but not on {leader.device}")
+    plans = plans_of(recipe.text, recipe.outputs, recipe.options)
+    return plans.call(
+        device, arguments, lambda shape, dtype: leader.new_empty(shape, dtype=_DTYPES[dtype]), _expose, stream
+    )
+
+
+def _call_op(recipe: Recipe, arguments: dict[str, Any]) -> Any:
+    given = {name: value for name, value in arguments.items() if value is not None}
+    written = {name: given.pop(name) for name in recipe.possible_outputs + recipe.updated if name in given}
+    tensors = {name: value for name, value in given.items() if isinstance(value, Tensor)}
+    ints = {name: value for name, value in given.items() if isinstance(value, (int, torch.SymInt))}
+    floats = {name: float(value) for name, value in given.items() if name not in tensors and name not in ints}
+    names = " ".join([*tensors, *ints, *floats])
+    values = (list(tensors.values()), list(ints.values()), list(floats.values()))
+    if recipe.updated:
+        torch.ops.attnjit.update(recipe.text, recipe.options, names, *values, " ".join(written), list(written.values()))
+        return None
+    outputs = [*recipe.outputs, *[name for name in written if name not in recipe.outputs]]
+    made = torch.ops.attnjit.run(recipe.text, recipe.options, names, *values, " ".join(outputs))
+    results = [written[name].copy_(made[i]) if name in written else made[i] for i, name in enumerate(outputs)]
+    return results[0] if len(recipe.outputs) == 1 else tuple(results[: len(recipe.outputs)])
+
+
+@torch.library.custom_op("attnjit::run", mutates_args=())
+def _run(
+    text: str, options: str, names: str, tensors: list[Tensor], ints: list[int], floats: list[float], outputs: str
+) -> list[Tensor]:
+    arguments = dict(zip(names.split(), [*tensors, *ints, *floats], strict=True))
+    result = _launch(Recipe(text, tuple(outputs.split()), options), arguments, tensors[0])
+    return list(result) if isinstance(result, tuple) else [result]
+
+
+@torch.library.custom_op("attnjit::update", mutates_args=("caches",))
+def _update(
+    text: str,
+    options: str,
+    names: str,
+    tensors: list[Tensor],
+    ints: list[int],
+    floats: list[float],
+    cache_names: str,
+    caches: list[Tensor],
+) -> None:
+    arguments = dict(zip(names.split() + cache_names.split(), [*tensors, *ints, *floats, *caches], strict=True))
+    _launch(Recipe(text, (), options), arguments, tensors[0])
+
+
+def _example_of(name: str, tensor: Tensor) -> tuple[str, list[int]]:
+    """Reads symbolic sizes without making the graph depend on them."""
+    if tensor.dtype not in _DTYPE_NAMES:
+        raise InvalidInputError(f"the tensor '{name}' has a type that attnjit lacks: {tensor.dtype}")
+    sizes: list[Any] = list(tensor.shape)
+    return _DTYPE_NAMES[tensor.dtype], [size if isinstance(size, int) else int(size.node.hint or 1) for size in sizes]
+
+
+@_run.register_fake
+def _describe_outputs(
+    text: str, options: str, names: str, tensors: list[Tensor], ints: list[int], floats: list[float], outputs: str
+) -> list[Tensor]:
+    inputs = dict(zip(names.split(), tensors, strict=False))
+    plans = plans_of(text, tuple(outputs.split()), options)
+    layouts = plans.layouts({name: _example_of(name, tensor) for name, tensor in inputs.items()})
+    symbols: dict[int, Any] = {-1: 0}
+    for name, tensor in inputs.items():
+        for size, rule in zip(tensor.shape, layouts[name][1], strict=False):
+            if rule is None:
+                continue
+            symbol, _, offset = rule
+            if symbol < 0:
+                int(size)  # The outputs' shapes rest on this one, so the graph must specialise on it.
+            else:
+                symbols.setdefault(symbol, size - offset)
+    results = []
+    for name in outputs.split():
+        dtype, rules = layouts[name]
+        shape = [symbols[symbol] // divisor + offset for symbol, divisor, offset in filter(None, rules)]
+        results.append(tensors[0].new_empty(shape, dtype=_DTYPES[dtype]))
+    return results

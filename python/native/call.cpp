@@ -1,0 +1,120 @@
+#include "python/native/call.h"
+
+#include <algorithm>
+
+#include <nanobind/stl/string_view.h>
+
+#include "support/errors.h"
+
+namespace attnjit::python {
+namespace {
+
+namespace nb = nanobind;
+
+std::string type_name_of(nb::handle value) { return nb::inst_name(value).c_str(); }
+
+/// CPU launches block, so a thread's calls can share one workspace.
+void* host_workspace(const Device& device, std::size_t bytes) {
+  thread_local Buffer buffer;
+  thread_local std::size_t capacity = 0;
+  if (bytes > capacity) {
+    buffer = device.allocate(bytes);
+    capacity = bytes;
+  }
+  return buffer.get();
+}
+
+class Call {
+ public:
+  Call(PlanCache& plans, const ArrayDevice& device, nb::handle allocate, nb::handle expose)
+      : plans_(plans), device_(device), allocate_(allocate), expose_(expose) {}
+
+  void add(std::string_view name, nb::handle value) {
+    if (value.is_none()) return;
+    const bool is_param = std::ranges::count(plans_.spec().definition()->params, name, &ParamDeclaration::name) != 0;
+    const auto operand = std::ranges::find(plans_.operands(), name, &Operand::name);
+    const bool is_operand = operand != plans_.operands().end();
+    if (is_param || (!is_operand && (PyFloat_Check(value.ptr()) || PyLong_Check(value.ptr())))) {
+      if (!nb::try_cast(value, options_.params[std::string(name)]))
+        reject("the param '{}' must be a number, but is a {}", name, type_name_of(value));
+    } else {
+      tensors_.set(name, hold(name, value, is_operand && operand->use != Operand::Use::input));
+    }
+  }
+
+  void plan() {
+    plan_ = plans_.find(device_.device(), tensors_);
+    if (plan_) return;
+    const nb::gil_scoped_release unlocked;
+    plan_ = plans_.create(device_.device(), tensors_);
+  }
+
+  nb::object output(const std::string& name, const nb::dict& arguments) {
+    nb::object array = arguments.get(name.c_str(), nb::none());
+    if (!array.is_none()) return array;
+    const TensorView wanted = *tensors_.find(name);
+    array = allocate(wanted.shape, wanted.dtype);
+    tensors_.set(name, hold(name, array, true));
+    return array;
+  }
+
+  void launch(std::optional<std::uintptr_t> stream) {
+    const std::size_t bytes = plan_->workspace_bytes();
+    if (device_.is_host()) {
+      options_.workspace = host_workspace(device_.device(), bytes);
+    } else if (bytes > 0) {
+      const TensorView scratch = hold("workspace", allocate({static_cast<std::int64_t>(bytes)}, DType::u8), true);
+      options_.workspace = static_cast<std::byte*>(scratch.data) + scratch.byte_offset;
+    }
+    options_.stream = reinterpret_cast<void*>(stream.value_or(0));
+    const nb::gil_scoped_release unlocked;
+    plan_->launch(tensors_, options_);
+    if (!stream) device_.synchronize();
+  }
+
+ private:
+  nb::object allocate(const Dims& shape, DType dtype) const {
+    nb::list extents;
+    for (const std::int64_t extent : shape) extents.append(extent);
+    return allocate_(extents, name_of(dtype));
+  }
+
+  /// Never converts, since that would copy.
+  TensorView hold(std::string_view name, nb::handle value, bool is_written) {
+    const nb::object exposed = expose_.is_none() ? nb::borrow(value) : expose_(value);
+    nb::ndarray<nb::ro>& array = arrays_.emplace_back();
+    if (nb::ndarray<> writable; is_written && nb::try_cast(exposed, writable, false)) {
+      array = nb::ndarray<nb::ro>(writable);
+    } else if (!nb::try_cast(exposed, array, false)) {
+      reject("'{}' must be an array that DLPack can share, but this {} is not", name, type_name_of(value));
+    } else if (is_written) {
+      reject("the tensor '{}' is written, but is read-only", name);
+    }
+    return device_.view(name, array);
+  }
+
+  PlanCache& plans_;
+  const ArrayDevice& device_;
+  nb::handle allocate_;
+  nb::handle expose_;
+  std::vector<nb::ndarray<nb::ro>> arrays_;  ///< They keep the memory alive while the GIL is released.
+  Tensors tensors_;
+  LaunchOptions options_;
+  std::shared_ptr<const Plan> plan_;
+};
+
+}  // namespace
+
+nb::object call(PlanCache& plans, const ArrayDevice& device, const nb::dict& arguments, nb::handle allocate,
+                nb::handle expose, std::optional<std::uintptr_t> stream) {
+  Call pending(plans, device, allocate, expose);
+  for (const auto& [name, value] : arguments) pending.add(nb::cast<std::string_view>(name), value);
+  pending.plan();
+  nb::list outputs;
+  for (const std::string& name : plans.outputs()) outputs.append(pending.output(name, arguments));
+  pending.launch(stream);
+  if (outputs.size() == 1) return outputs[0];
+  return outputs.size() == 0 ? nb::none() : nb::object(nb::tuple(outputs));
+}
+
+}  // namespace attnjit::python

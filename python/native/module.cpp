@@ -1,0 +1,100 @@
+// attnjit._core, which _core.pyi describes. It is private to the package.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "generator/language/settings.h"
+#include "python/native/call.h"
+
+namespace attnjit::python {
+namespace {
+
+namespace nb = nanobind;
+
+void raise_error(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const char* type = error.kind() == ErrorKind::invalid_input ? "InvalidInputError"
+                       : error.kind() == ErrorKind::unsupported ? "UnsupportedError"
+                                                                : "Error";
+    // A message may quote a file that is not UTF-8.
+    const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "replace");
+    PyErr_SetObject(nb::module_::import_("attnjit._errors").attr(type).ptr(), message.ptr());
+  }
+}
+
+std::vector<std::string> names_of(const PlanCache& plans, Operand::Use use) {
+  std::vector<std::string> names;
+  for (const Operand& operand : plans.operands()) {
+    if (operand.use == use) names.push_back(operand.name);
+  }
+  return names;
+}
+
+using TypeAndShape = std::pair<std::string, std::vector<std::int64_t>>;
+/// A symbol's number or -1, and the extent is `symbol // divisor + offset`. Null for an axis of any extent.
+using AxisRule = std::optional<std::tuple<int, std::int64_t, std::int64_t>>;
+using Layout = std::pair<std::string_view, std::vector<AxisRule>>;
+
+/// Every tensor's type and axes, from which a tracer works out the outputs of symbolic inputs.
+std::map<std::string, Layout> layouts(const PlanCache& plans, const std::map<std::string, TypeAndShape>& inputs) {
+  Tensors tensors;
+  for (const auto& [name, input] : inputs) {
+    TensorView view{.dtype = dtype_named(input.first)};
+    for (const std::int64_t extent : input.second) view.shape.push_back(extent);
+    tensors.set(name, view);
+  }
+  std::map<std::string, Layout> result;
+  const Problem problem(plans.spec().definition(), tensors, 1);
+  for (const Operand& operand : problem.operands) {
+    auto& [dtype, axes] = result[operand.name];
+    dtype = name_of(operand.dtype);
+    for (const Axis& axis : operand.axes) {
+      AxisRule& rule = axes.emplace_back();
+      if (axis.may_be_one) continue;
+      if (axis.rule == Axis::Rule::fixed) rule = {-1, 1, axis.extent};
+      if (axis.rule == Axis::Rule::symbol) rule = {static_cast<int>(axis.symbol), axis.divisor, axis.extent};
+    }
+  }
+  return result;
+}
+
+void define(nb::module_& module) {
+  nb::register_exception_translator(raise_error);
+  nb::set_leak_warnings(false);  // Devices and plans are cached for the life of the process.
+  module.attr("version") = ATTNJIT_VERSION;
+  module.def("read_spec", [](const std::string& path_or_name, const Overrides& defines) {
+    const Spec spec = Spec::load(path_or_name, defines);
+    return std::pair(spec.name(), spec.definition()->sources.front().text);
+  });
+
+  nb::class_<ArrayDevice>(module, "Device")
+      .def(nb::init<const std::string&, int, std::uintptr_t>(), nb::call_guard<nb::gil_scoped_release>())
+      .def("empty", &ArrayDevice::empty);
+
+  nb::class_<PlanCache>(module, "Plans")
+      .def("__init__",
+           [](PlanCache* self, const std::string& text, const Overrides& defines, const std::string& name,
+              const std::optional<std::vector<std::string>>& outputs) {
+             new (self) PlanCache(Spec::parse(text, defines, name), outputs);
+           },
+           nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def_prop_ro("kind", [](const PlanCache& self) { return name_of(self.spec().definition()->modes.kind); })
+      .def_prop_ro("outputs", &PlanCache::outputs)
+      .def_prop_ro("possible_outputs", [](const PlanCache& self) { return names_of(self, Operand::Use::output); })
+      .def_prop_ro("updated", [](const PlanCache& self) { return names_of(self, Operand::Use::updated); })
+      .def("layouts", layouts)
+      .def("call", call, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
+}
+
+}  // namespace
+}  // namespace attnjit::python
+
+NB_MODULE(_core, module) { attnjit::python::define(module); }

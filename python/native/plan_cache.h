@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "attnjit/attnjit.h"
+#include "generator/problem/problem.h"
+
+namespace attnjit::python {
+
+/// One spec's plans. Each serves sizes up to the next power of two, so a growing cache plans once for each doubling,
+/// and is looked up in the tuning database near its size. Thread-safe.
+class PlanCache {
+ public:
+  /// `outputs` are what each call returns; by default, those that the spec's kind requires.
+  PlanCache(Spec spec, const std::optional<std::vector<std::string>>& outputs);
+
+  const Spec& spec() const { return spec_; }
+  const std::vector<std::string>& outputs() const { return outputs_; }
+  /// The spec's tensors, as far as they are known before any is seen: names, uses and which axes are fixed.
+  const std::vector<Operand>& operands() const { return operands_; }
+
+  /// Adds a view without data for each output that `tensors` lacks. Null if there is no plan yet.
+  std::shared_ptr<const Plan> find(const Device& device, Tensors& tensors) const;
+  /// The same, but it plans.
+  std::shared_ptr<const Plan> create(const Device& device, Tensors& tensors);
+
+ private:
+  struct Entry {
+    Problem problem;  ///< Of the given tensors alone.
+    Plan plan;
+  };
+
+  std::string key_of(const Device& device, const Tensors& tensors) const;
+  /// Returns the sizes that the tensors show.
+  Sizes add_outputs(const Problem& problem, Tensors& tensors) const;
+
+  Spec spec_;
+  std::vector<Operand> operands_;
+  std::vector<std::string> outputs_;
+  mutable std::mutex mutex_;
+  std::map<std::string, std::shared_ptr<const Entry>> entries_;
+};
+
+}  // namespace attnjit::python
