@@ -158,8 +158,10 @@ void add_hooks(Source& source) {
   source.add_flag("has_q_norm", bool(hooks.q_norm));
   source.add_flag("has_lse", problem.has("lse"));
   source.add_flag("out_is_aligned", problem.operand("out").stride_class == StrideClass::aligned);
-  source.add(fmt::format("using QFormat = {};\nusing OutFormat = {};\n\n", format_type(problem.dtype),
-                         format_type(problem.out_format)));
+  source.add(
+      fmt::format("using QFormat = {};\nusing KeyFormat = {};\nusing ValueFormat = {};\nusing OutFormat = {};\n\n",
+                  format_type(problem.dtype), format_type(problem.k_format), format_type(problem.v_format),
+                  format_type(problem.out_format)));
   for (const char* name : {"q", "q_pe", "k_pe"}) add_rows(source, name, name, problem.dtype);
   add_rows(source, "k", "k", problem.k_format);
   add_rows(source, "v", modes.value_is_key ? "k" : "v", problem.v_format);

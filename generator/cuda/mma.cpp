@@ -166,21 +166,21 @@ class MmaFamily final : public Family {
 
   Program build(const Request& request, const Config& config) const override {
     const Blocking blocking(request, config);
-    return build_attention(request, config, "mma",
-                           {blocking.rows, blocking.tile_keys, 32 * blocking.warps, blocking.shared_bytes()},
-                           [&](Source& source) {
-                             source.add_constant("block_rows", blocking.block_rows);
-                             source.add_constant("key_warps", blocking.key_warps);
-                             source.add_constant("column_warps", blocking.column_warps);
-                             source.add_constant("stages", blocking.stages);
-                             source.add_constant("key_slice", blocking.key_slice);
-                             source.add_constant("value_slice", blocking.value_slice);
-                             source.add_constant("occupancy", blocking.occupancy);
-                             source.add_flag("queries_in_registers", blocking.holds_queries);
-                             add_tensor_core_skeletons(source, usual_reference_slack);
-                             source.add_skeleton("mma_pipeline.cuh");
-                             source.add_skeleton("mma.cuh");
-                           });
+    return build_attention(
+        request, config, "mma", {blocking.rows, blocking.tile_keys, 32 * blocking.warps, blocking.shared_bytes()},
+        [&](Source& source) {
+          source.add_constant("block_rows", blocking.block_rows);
+          source.add_constant("key_warps", blocking.key_warps);
+          source.add_constant("column_warps", blocking.column_warps);
+          source.add_constant("stages", blocking.stages);
+          source.add_constant("key_slice", blocking.key_slice);
+          source.add_constant("value_slice", blocking.value_slice);
+          source.add_constant("occupancy", blocking.occupancy);
+          source.add_flag("queries_in_registers", blocking.holds_queries);
+          add_tensor_core_skeletons(source, {.decoding_batch = blocking.matrix_registers() < 96 ? 16 : 8});
+          source.add_skeleton("mma_pipeline.cuh");
+          source.add_skeleton("mma.cuh");
+        });
   }
 
  private:

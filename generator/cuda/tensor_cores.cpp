@@ -44,11 +44,13 @@ std::string tensor_core_objection(const Problem& problem) {
   return {};
 }
 
-void add_tensor_core_skeletons(Source& source, int reference_slack) {
+void add_tensor_core_skeletons(Source& source, const TensorCoreOptions& options) {
   const Problem& problem = source.context().problem;
   source.add(fmt::format("#define MMA_TYPE \"{}\"\n", name_of(problem.dtype)));
-  source.add_constant("reference_slack", reference_slack);
-  source.add_flag("decodes_keys", decodes_keys(problem));
+  source.add_constant("reference_slack", options.reference_slack);
+  source.add_constant("decoding_batch", options.decoding_batch);
+  source.add_flag("keys_stay_e4m3", options.keys_stay_e4m3);
+  source.add_flag("decodes_keys", decodes_keys(problem) && !options.keys_stay_e4m3);
   source.add_flag("decodes_values", decodes_values(problem));
   source.add_flag("keys_are_aligned", is_aligned(problem, "k"));
   source.add_flag("values_are_aligned", is_aligned(problem, "v"));

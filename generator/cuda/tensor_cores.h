@@ -19,7 +19,13 @@ bool decodes_values(const Problem& problem);
 
 std::string tensor_core_objection(const Problem& problem);
 
+struct TensorCoreOptions {
+  int decoding_batch;  ///< Chunks of eight elements that a thread has in flight.
+  int reference_slack = usual_reference_slack;
+  bool keys_stay_e4m3 = false;
+};
+
 /// Adds the skeletons that they share.
-void add_tensor_core_skeletons(Source& source, int reference_slack);
+void add_tensor_core_skeletons(Source& source, const TensorCoreOptions& options);
 
 }  // namespace attnjit::cuda

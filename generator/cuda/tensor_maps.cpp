@@ -7,7 +7,6 @@
 namespace attnjit::cuda {
 namespace {
 
-constexpr int element_bytes = 2;
 constexpr int box_columns = 64;
 constexpr std::int64_t stride_unit = 16;
 constexpr std::int64_t stride_limit = std::int64_t{1} << 40;
@@ -18,11 +17,15 @@ struct MapAxis {
   Size is_valid = 1;
 };
 
+std::int64_t element_bytes(const Problem& problem, int operand) {
+  return static_cast<std::int64_t>(size_of(problem.operand(operand).dtype));
+}
+
 MapAxis map_axis(const Problem& problem, int operand, Axis::Role role, bool is_in_box) {
   const int axis = problem.operand(operand).axis_of(role);
   if (axis < 0) return {};
   const Size extent = Size::extent(operand, axis);
-  const Size stride = Size::stride(operand, axis) * element_bytes;
+  const Size stride = Size::stride(operand, axis) * element_bytes(problem, operand);
   const Size advances = less(0, stride);
   const Size can_broadcast = is_in_box ? less(extent, 2) : less(-1, stride);
   return {advances * (extent + -1) + 1, max(stride, stride_unit),
@@ -46,7 +49,8 @@ void add_tensor_maps(Source& source, const std::vector<MapRequest>& requests) {
     const auto word = [&](const Size& size) { return source.position({Argument::Kind::size, 0, size}); };
     TensorMap map{.address = source.position({Argument::Kind::tensor, operand}),
                   .box = {box_columns, request.box_heads, request.box_tokens, 1}};
-    map.extents[0] = word(Size::extent(operand, problem.operand(operand).axis_of(Axis::Role::element)));
+    const Size elements = Size::extent(operand, problem.operand(operand).axis_of(Axis::Role::element));
+    map.extents[0] = word(elements * element_bytes(problem, operand) / 2);
     std::size_t next = 1;
     for (const Axis::Role role : {Axis::Role::head, Axis::Role::token, Axis::Role::outer}) {
       const MapAxis axis = map_axis(problem, operand, role, map.box[next] > 1);

@@ -7,7 +7,7 @@
 
 namespace attnjit::cuda {
 
-/// How a kernel copies rows of a 16-bit tensor with the copy engine: in boxes of 64 columns.
+/// How a kernel copies a tensor's rows with the copy engine: in boxes of 64 columns of 16 bits.
 struct MapRequest {
   std::string_view tensor;
   bool wanted;

@@ -26,6 +26,7 @@ void add_kernel(Source& source, const Blocking& blocking, const Config& config, 
   const Problem& problem = source.context().problem;
   source.add_constant("block_rows", blocking.block_rows);
   source.add_constant("group_columns", blocking.group_columns);
+  source.add_constant("product_columns", blocking.product_columns);
   source.add_constant("box_keys", blocking.box_keys);
   source.add_constant("stages", blocking.stages);
   source.add_constant("query_stages", blocking.query_stages);
@@ -33,6 +34,7 @@ void add_kernel(Source& source, const Blocking& blocking, const Config& config, 
   source.add_constant("key_slot_bytes", blocking.key_slot_bytes);
   source.add_constant("value_slot_bytes", blocking.value_slot_bytes);
   source.add_constant("producer_registers", blocking.producer_registers);
+  source.add_constant("decoder_registers", blocking.decoder_registers);
   source.add_constant("consumer_registers", blocking.consumer_registers);
   source.add_flag("caches_have_maps", blocking.caches_have_maps);
   source.add_flag("queries_in_registers", blocking.holds_queries);
@@ -47,15 +49,20 @@ void add_kernel(Source& source, const Blocking& blocking, const Config& config, 
   const int warp_heads = std::min(rows.heads, 16);
   add_tensor_maps(source, {{"q", true, rows.heads, rows.tokens},
                            {"q_pe", true, rows.heads, rows.tokens},
-                           {"k", blocking.caches_have_maps, 1, blocking.box_keys},
+                           {"k", blocking.caches_have_maps && !blocking.decodes_k, 1, blocking.box_keys},
                            {"k_pe", blocking.caches_have_maps, 1, blocking.box_keys},
-                           {"v", blocking.caches_have_maps, 1, blocking.box_keys},
+                           {"v", blocking.caches_have_maps && !blocking.decodes_v, 1, blocking.box_keys},
                            {"out", blocking.stages_output, warp_heads, 16 / warp_heads}});
-  add_tensor_core_skeletons(source, config["slack"]);
-  source.add(wgmma_functions(problem.dtype, blocking.tile_keys));
-  if (blocking.group_columns != blocking.tile_keys) source.add(wgmma_functions(problem.dtype, blocking.group_columns));
-  for (const char* skeleton :
-       {"hopper.cuh", "wgmma_rings.cuh", "wgmma_loads.cuh", "wgmma_producer.cuh", "wgmma_consumer.cuh"})
+  const bool has_blocks = is_block_format(problem.k_format) || is_block_format(problem.v_format);
+  add_tensor_core_skeletons(source, {.decoding_batch = (blocking.consumers == 1 ? 32 : 16) / (has_blocks ? 4 : 1),
+                                     .reference_slack = config["slack"],
+                                     .keys_stay_e4m3 = blocking.keys_stay_e4m3});
+  std::set value_columns = {blocking.product_columns, blocking.group_columns - blocking.product_columns};
+  value_columns.erase(0);
+  source.add(wgmma_functions(blocking.keys_stay_e4m3 ? Format::e4m3 : problem.dtype, blocking.tile_keys, problem.dtype,
+                             value_columns));
+  for (const char* skeleton : {"hopper.cuh", "wgmma_rings.cuh", "wgmma_loads.cuh", "wgmma_producer.cuh",
+                               "wgmma_e4m3.cuh", "wgmma_consumer.cuh"})
     source.add_skeleton(skeleton);
   source.add_skeleton(name + ".cuh");
 }
@@ -69,8 +76,6 @@ class WgmmaFamily final : public Family {
   std::string objection(const Request& request) const override {
     if (request.target.compute_capability != 90) return "it needs sm_90";
     if (std::string objection = tensor_core_objection(request.problem); !objection.empty()) return objection;
-    if (decodes_keys(request.problem) || decodes_values(request.problem))
-      return "it copies k and v as they are stored, and so needs them in q's type, without k_scale or v_scale";
     const int columns = request.problem.geometry.value_dim;
     if (!is_wide_) return columns > Blocking::most_group_columns ? "it needs values of up to 256 columns" : "";
     const bool fits = Blocking::most_group_columns < columns && columns <= 2 * Blocking::most_group_columns;
@@ -114,13 +119,15 @@ class WgmmaFamily final : public Family {
     if (blocking.block_rows % Blocking::group_rows != 0 || blocking.tile_keys % 16 != 0)
       return "tile_q must be a multiple of 64, and tile_k of 16";
     if (blocking.takes_turns && blocking.consumers == 1) return "one warpgroup cannot take turns";
-    if (blocking.stages == 1 && problem.modes().value_is_key && !is_wide_)
-      return "with V = K, it holds two tiles at once, and so needs two stages";
+    if (blocking.stages == 1 && (problem.modes().value_is_key || blocking.has_decoder()) && !is_wide_)
+      return "with V = K or a decoded cache, it needs two stages";
+    if (blocking.has_decoder() && blocking.consumers > 2) return "with a decoded cache, tile_q can be 128 at most";
     if (blocking.stages_output && (!blocking.can_stage_output() || problem.out_format == Format::f32 ||
                                    problem.operand("out").stride_class != StrideClass::aligned)) {
       return "tma_store needs aligned rows of 16-bit output, and a tile's heads to divide 16 or be a multiple of it";
     }
-    if (blocking.matrix_registers() + least_other_registers > blocking.consumer_registers)
+    if (blocking.matrix_registers() + least_other_registers > blocking.consumer_registers ||
+        (blocking.is_crowded() && blocking.tile_keys > Blocking::most_crowded_columns))
       return "a warpgroup's matrices do not fit in its registers";
     return shared_memory_objection(request.target, blocking.shared_bytes());
   }

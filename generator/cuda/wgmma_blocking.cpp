@@ -14,6 +14,14 @@ constexpr int slab_row_bytes = 2 * slab_columns;
 
 int slabs_of(int columns) { return static_cast<int>(ceil_div(columns, slab_columns)); }
 
+/// A scale that varies along a row cannot be applied to the product, and values or a rotary part need 16 bits.
+bool can_keep_e4m3(const Problem& problem) {
+  return problem.modes().compute_e4m3 && problem.k_format == Format::e4m3 && !problem.modes().value_is_key &&
+         problem.geometry.pe_dim == 0 && problem.geometry.head_dim % 32 == 0 &&
+         problem.operand("k").stride_class == StrideClass::aligned &&
+         !problem.definition->formulas.k_scale.depends_on(uses(Var::d));
+}
+
 }  // namespace
 
 WarpgroupBlocking::WarpgroupBlocking(const Request& request, const Config& config)
@@ -32,6 +40,10 @@ WarpgroupBlocking::WarpgroupBlocking(const Request& request, const Config& confi
   const Modes& modes = request.problem.modes();
   group_columns = is_wide ? slab_columns * ((slabs_of(geometry.value_dim) + 1) / 2) : geometry.value_dim;
   depth = static_cast<int>(round_up(geometry.head_dim, 16) + round_up(geometry.pe_dim, 16));
+  keys_stay_e4m3 = can_keep_e4m3(request.problem);
+  decodes_k = decodes_keys(request.problem) && !keys_stay_e4m3;
+  decodes_v = decodes_values(request.problem);
+  product_columns = is_crowded() && group_columns > most_crowded_columns ? 2 * slab_columns : group_columns;
 
   // A box is whole groups of the swizzle's eight rows. A ring wraps at a place that only a launch knows.
   box_keys = modes.kv_layout == Layout::paged ? std::gcd(tile_keys, geometry.page_size) : tile_keys;
@@ -39,14 +51,16 @@ WarpgroupBlocking::WarpgroupBlocking(const Request& request, const Config& confi
   if (!caches_have_maps) box_keys = tile_keys;
 
   const int depth_slabs = slabs_of(geometry.head_dim) + slabs_of(geometry.pe_dim);
+  const int key_slabs = keys_stay_e4m3 ? slabs_of(geometry.head_dim / 2) : depth_slabs;
   const int value_slabs = slabs_of(group_columns) * (is_wide ? 2 : 1);
   query_slot_bytes = depth_slabs * block_rows * slab_row_bytes;
-  key_slot_bytes = std::max(depth_slabs, modes.value_is_key ? value_slabs : 0) * tile_keys * slab_row_bytes;
+  key_slot_bytes = std::max(key_slabs, modes.value_is_key ? value_slabs : 0) * tile_keys * slab_row_bytes;
   value_slot_bytes = modes.value_is_key ? 0 : value_slabs * tile_keys * slab_row_bytes;
 
   // Together they are what the block starts with: 168 for each of 384 threads, or 128 for each of 512.
-  producer_registers = consumers == 3 ? 32 : 56;
-  consumer_registers = consumers == 3 ? 160 : consumers == 2 ? 224 : 255;
+  producer_registers = !is_crowded() ? 56 : has_decoder() ? 40 : 32;
+  decoder_registers = is_crowded() ? 72 : 168;
+  consumer_registers = threads() == 256 ? 255 : !is_crowded() ? 224 : has_decoder() ? 200 : 160;
 }
 
 int WarpgroupBlocking::shared_bytes() const {

@@ -10,10 +10,14 @@ namespace attnjit::cuda {
 struct WarpgroupBlocking {
   static constexpr int group_rows = 64;
   static constexpr int most_group_columns = 256;
+  /// ptxas wants each instruction to fit in the registers that the block starts with, which are few for 512 threads.
+  static constexpr int most_crowded_columns = 192;
 
   WarpgroupBlocking(const Request& request, const Config& config);
 
-  int threads() const { return 128 * (consumers + 1); }
+  bool has_decoder() const { return decodes_k || decodes_v; }
+  int threads() const { return 128 * (1 + consumers + (has_decoder() ? 1 : 0)); }
+  bool is_crowded() const { return threads() == 512; }
   int shared_bytes() const;
   /// Those of a consumer that hold matrices.
   int matrix_registers() const;
@@ -25,10 +29,12 @@ struct WarpgroupBlocking {
   bool holds_queries, overlaps_softmax, takes_turns, stages_output;
   RowTile rows;
   int consumers, group_columns, depth;
-  int box_keys;  ///< Consecutive in storage wherever a tile starts.
+  int product_columns;  ///< Of the first instruction on a tile of values. A second takes any that are left.
+  int box_keys;         ///< Consecutive in storage wherever a tile starts.
+  bool keys_stay_e4m3, decodes_k, decodes_v;
   bool caches_have_maps;
   int query_slot_bytes, key_slot_bytes, value_slot_bytes;
-  int producer_registers, consumer_registers;
+  int producer_registers, decoder_registers, consumer_registers;
 };
 
 }  // namespace attnjit::cuda

@@ -25,14 +25,17 @@ double tile_cycles(const Geometry& geometry, const WarpgroupBlocking& blocking) 
   const double one_consumer =
       latencies + with_keys + (blocking.overlaps_softmax ? std::max(softmax, with_values) : softmax + with_values);
   const double all_consumers = blocking.block_rows / rows * (std::max(with_keys + with_values, 4 * keys) + 60);
-  return std::max(one_consumer, all_consumers) + 0.3 * std::min(one_consumer, all_consumers);
+  const int decoded_columns = (blocking.decodes_k ? geometry.head_dim : 0) +
+                              (blocking.decodes_v && blocking.value_slot_bytes > 0 ? geometry.value_dim : 0);
+  const double decoder = decoded_columns == 0 ? 0 : 4 * latencies + keys * decoded_columns / 24;
+  return std::max({one_consumer, all_consumers, decoder}) + 0.3 * std::min(one_consumer, all_consumers);
 }
 
 /// Such a config compiles, but spills.
 bool is_short_of_registers(const Problem& problem, const WarpgroupBlocking& blocking) {
   const int other_registers = problem.definition->tensors.empty() ? 32 : 48;
-  const bool is_crowded = blocking.consumers == 3 && (blocking.group_columns > 96 || !blocking.overlaps_softmax);
-  return is_crowded || blocking.matrix_registers() + other_registers > blocking.consumer_registers;
+  const bool is_tight = blocking.consumers == 3 && (blocking.group_columns > 96 || !blocking.overlaps_softmax);
+  return is_tight || blocking.matrix_registers() + other_registers > blocking.consumer_registers;
 }
 
 }  // namespace

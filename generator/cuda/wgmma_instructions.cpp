@@ -16,7 +16,13 @@ std::string placeholders(int first, int count) {
   return text;
 }
 
-std::string wgmma_function(Format format, int columns, bool left_in_registers) {
+enum class Right : std::uint8_t { keys, values };
+
+std::string wgmma_function(Right operand, Format format, int columns, bool left_in_registers) {
+  // A tile of values is transposed as it is read. Products of 8-bit types can do no such thing.
+  const bool is_8_bit = format == Format::e4m3;
+  const std::string transposes =
+      is_8_bit ? "" : fmt::format("{}, {:d}", left_in_registers ? "" : ", 0", operand == Right::values);
   const int sums = columns / 2;
   std::vector<std::string> outputs;
   outputs.reserve(static_cast<std::size_t>(sums));
@@ -24,31 +30,34 @@ std::string wgmma_function(Format format, int columns, bool left_in_registers) {
   const int right = sums + (left_in_registers ? 4 : 1);
   return fmt::format(
       R"(
-template <bool right_is_transposed>
-DEVICE void multiply_async(Accumulator (&sums)[{blocks}], {left_type} left, u64 right, bool accumulate) {{
+DEVICE void multiply_{operand}_async(Accumulator (&sums)[{blocks}], {left_type} left, u64 right, bool accumulate) {{
   asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{accumulate}, 0; "
-               "wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{type}.{type} "
-               "{{{sums}}}, {left}, %{right}, p, 1, 1, {left_is_transposed}%{transposed}; }}"
+               "wgmma.mma_async.sync.aligned.m64n{columns}k{depth}.f32.{type}.{type} "
+               "{{{sums}}}, {left}, %{right}, p, 1, 1{transposes}; }}"
                : {outputs}
-               : {left_inputs}, "l"(right), "r"(int(accumulate)), "n"(int(right_is_transposed)));
+               : {left_inputs}, "l"(right), "r"(int(accumulate)));
 }}
 )",
       fmt::arg("blocks", columns / 8), fmt::arg("columns", columns), fmt::arg("type", name_of(format)),
       fmt::arg("sums", placeholders(0, sums)), fmt::arg("outputs", fmt::to_string(fmt::join(outputs, ", "))),
       fmt::arg("left_type", left_in_registers ? "const Fragment&" : "u64"),
       fmt::arg("left", left_in_registers ? "{" + placeholders(sums, 4) + "}" : placeholders(sums, 1)),
-      fmt::arg("left_is_transposed", left_in_registers ? "" : "0, "),
+      fmt::arg("transposes", transposes), fmt::arg("depth", is_8_bit ? 32 : 16),
+      fmt::arg("operand", operand == Right::keys ? "keys" : "values"),
       fmt::arg("left_inputs",
                left_in_registers
                    ? R"("r"(left.quarters[0]), "r"(left.quarters[1]), "r"(left.quarters[2]), "r"(left.quarters[3]))"
                    : R"("l"(left))"),
-      fmt::arg("right", right), fmt::arg("accumulate", right + 1), fmt::arg("transposed", right + 2));
+      fmt::arg("right", right), fmt::arg("accumulate", right + 1));
 }
 
 }  // namespace
 
-std::string wgmma_functions(Format format, int columns) {
-  return wgmma_function(format, columns, false) + wgmma_function(format, columns, true);
+std::string wgmma_functions(Format key_format, int keys, Format value_format, const std::set<int>& value_columns) {
+  std::string text =
+      wgmma_function(Right::keys, key_format, keys, false) + wgmma_function(Right::keys, key_format, keys, true);
+  for (const int columns : value_columns) text += wgmma_function(Right::values, value_format, columns, true);
+  return text;
 }
 
 }  // namespace attnjit::cuda

@@ -40,6 +40,12 @@ DEVICE void await_earlier_step() {
 
 __host__ __device__ constexpr int ceil_div(int x, int step) { return x / step + (x % step != 0); }
 
+template <int outer, int inner, class Body>
+DEVICE void for_each(Body body) {
+#pragma unroll
+  for (int i = 0; i < outer * inner; ++i) body(i / inner, i % inner);
+}
+
 DEVICE int wrapping_add(int x, int y) { return u32(x) + u32(y); }
 DEVICE int wrapping_sub(int x, int y) { return u32(x) - u32(y); }
 DEVICE int wrapping_mul(int x, int y) { return u32(x) * u32(y); }
@@ -128,6 +134,18 @@ struct E4M3 {
   static DEVICE float load(const Stored* row, i64 step, int d) {
     return F16::decode(row[d * step] * 128 & ~0x4000) * 256;
   }
+#if __CUDA_ARCH__ >= 890
+  static DEVICE float2 decode_pair(u16 bits) {
+    u32 halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(bits));
+    return {F16::decode(halves), F16::decode(halves >> 16)};
+  }
+  static DEVICE u16 encode_pair(float low, float high) {
+    u16 bits;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(bits) : "f"(high), "f"(low));
+    return bits;
+  }
+#endif
 };
 
 struct E5M2 {

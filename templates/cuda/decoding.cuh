@@ -1,88 +1,169 @@
-// Quantised or scaled caches, decoded to the queries' type on their way into shared memory, eight values at a time.
+// Quantised or scaled caches, decoded to the queries' type on their way into shared memory.
 
 using Eight = float[8];
 
 // A byte in the low bits of 2^23 is converted by a subtraction, which is several times as fast as an instruction for
 // it.
-DEVICE void decode_bytes(uint2 bytes, int zero, Eight& values) {
+DEVICE void decode_bytes(u32 low, u32 high, int zero, Eight& values) {
 #pragma unroll
   for (int i = 0; i < 8; ++i)
-    values[i] = __uint_as_float(__byte_perm(i < 4 ? bytes.x : bytes.y, 0x4b000000, 0x7440 + i % 4)) - (0x800000 + zero);
+    values[i] = __uint_as_float(__byte_perm(i < 4 ? low : high, 0x4b000000, 0x7440 + i % 4)) - (0x800000 + zero);
 }
 
-DEVICE void decode_signed_bytes(uint2 bytes, Eight& values) {
-  decode_bytes({bytes.x ^ 0x80808080, bytes.y ^ 0x80808080}, 128, values);
+DEVICE void decode_signed_bytes(u32 low, u32 high, Eight& values) {
+  decode_bytes(low ^ 0x80808080, high ^ 0x80808080, 128, values);
 }
 
-template <class Format, class Chunk>
-DEVICE void decode_chunk(Format, Chunk chunk, Eight& values) {
-#pragma unroll
-  for (int i = 0; i < 8; ++i) values[i] = Format::load(reinterpret_cast<const typename Format::Stored*>(&chunk), 1, i);
-}
+// Eight elements of a row, as they are stored. `d` is that of the first, and a multiple of eight.
+template <class Format>
+struct Chunk {
+  using Stored = typename Format::Stored;
+  struct alignas(8 * sizeof(Stored)) Words {
+    u32 each[2 * sizeof(Stored)];
+  };
 
-DEVICE void decode_chunk(I8, uint2 chunk, Eight& values) { decode_signed_bytes(chunk, values); }
+  template <bool is_aligned>
+  DEVICE void fetch(const Rows<Format>& cache, const Stored* row, int d, bool exists) {
+    words = {};
+    if constexpr (is_aligned) {
+      if (exists) words = *reinterpret_cast<const Words*>(row + d);
+    } else {
+      for_each<1, 8>([&](int, int i) {
+        const u32 bits = exists ? __ldg(row + (d + i) * cache.element_stride) & ((1 << 8 * sizeof(Stored)) - 1) : 0;
+        words.each[i * sizeof(Stored) / 4] |= bits << 8 * (i * sizeof(Stored) % 4);
+      });
+    }
+  }
+
+  DEVICE void decode(int, Eight& values) const { decode_as(Format(), values); }
+
+  Words words;
+
+ private:
+  template <class Any>
+  DEVICE void decode_as(Any, Eight& values) const {
+    for_each<1, 8>([&](int, int i) {
+      const Stored stored = words.each[i * sizeof(Stored) / 4] >> 8 * (i * sizeof(Stored) % 4);
+      values[i] = Format::load(&stored, 0, 0);
+    });
+  }
+
+  DEVICE void decode_as(I8, Eight& values) const { decode_signed_bytes(words.each[0], words.each[1], values); }
 
 #if __CUDA_ARCH__ >= 890
-DEVICE void decode_chunk(E4M3, uint2 chunk, Eight& values) {
-#pragma unroll
-  for (int i = 0; i < 8; i += 2) {
-    u32 halves;
-    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(u16((i < 4 ? chunk.x : chunk.y) >> i % 4 * 8)));
-    values[i] = F16::decode(halves);
-    values[i + 1] = F16::decode(halves >> 16);
+  DEVICE void decode_as(E4M3, Eight& values) const {
+    for_each<1, 4>([&](int, int i) {
+      const float2 pair = E4M3::decode_pair(words.each[i / 2] >> i % 2 * 16);
+      values[2 * i] = pair.x;
+      values[2 * i + 1] = pair.y;
+    });
   }
-}
 #endif
+};
 
-template <class Format>
-DEVICE void load_one_by_one(const Rows<Format>& cache, const typename Format::Stored* row, int d, bool exists,
-                            Eight& values) {
-#pragma unroll
-  for (int i = 0; i < 8; ++i) values[i] = exists ? cache.load(row, d + i) : 0;
-}
-
-// The elements from `d`, a multiple of eight, or zeros.
-template <bool is_aligned, class Format>
-DEVICE void load_eight(const Rows<Format>& cache, const typename Format::Stored* row, int d, bool exists,
-                       Eight& values) {
-  if constexpr (!is_aligned) {
-    load_one_by_one(cache, row, d, exists, values);
-  } else if constexpr (sizeof(*row) == 1) {
-    decode_chunk(Format(), exists ? __ldg(reinterpret_cast<const uint2*>(row + d)) : uint2{}, values);
-  } else {
-    decode_chunk(Format(), exists ? __ldg(reinterpret_cast<const uint4*>(row + d)) : uint4{}, values);
+template <int bits>
+struct Chunk<Blocks<bits>> {
+  // A block's size is even and no more, so at best its bytes come in pairs.
+  template <bool is_aligned>
+  DEVICE void fetch(const Rows<Blocks<bits>>& cache, const u8* row, int d, bool exists) {
+    const i64 step = cache.element_stride;
+    const u8* block = row + d / 32 * (2 + 4 * bits) * step;
+    const bool has_pairs = step == 1 && reinterpret_cast<u64>(block) % 2 == 0;
+    for_each<1, 5>([&](int, int i) {
+      const int byte = i == 0 ? 0 : d % (4 * bits) + 2 * i;
+      pairs[i] = exists && has_pairs ? __ldg(reinterpret_cast<const u16*>(block + byte)) : 0;
+    });
+    if (!exists || has_pairs) return;
+    for_each<1, 5>([&](int, int i) {
+      const int byte = i == 0 ? 0 : d % (4 * bits) + 2 * i;
+      pairs[i] = block[byte * step] | block[(byte + 1) * step] << 8;
+    });
   }
-}
 
-// A block's size is even and no more, so its bytes come in pairs.
-template <bool is_aligned, int bits>
-DEVICE void load_eight(const Rows<Blocks<bits>>& cache, const u8* row, int d, bool exists, Eight& values) {
-  const bool has_pairs =
-      cache.element_stride == 1 &&
-      (reinterpret_cast<u64>(cache.base) | cache.outer_stride | cache.token_stride | cache.head_stride) % 2 == 0;
-  if (!has_pairs) return load_one_by_one(cache, row, d, exists, values);
-  const u16* block = reinterpret_cast<const u16*>(row) + d / 32 * (1 + 2 * bits);
-  const auto pair = [&](int index) -> u32 { return exists ? __ldg(block + index) : 0; };
-  const int first = 1 + d % (4 * bits) / 2;
-  const uint2 bytes = {pair(first) | pair(first + 1) << 16, pair(first + 2) | pair(first + 3) << 16};
-  if constexpr (bits == 8) {
-    decode_signed_bytes(bytes, values);
-  } else {
-    const int shift = d / 16 % 2 * 4;
-    decode_bytes({bytes.x >> shift & 0x0f0f0f0f, bytes.y >> shift & 0x0f0f0f0f}, 8, values);
+  DEVICE void decode(int d, Eight& values) const {
+    const u32 low = pairs[1] | u32(pairs[2]) << 16;
+    const u32 high = pairs[3] | u32(pairs[4]) << 16;
+    if constexpr (bits == 8) {
+      decode_signed_bytes(low, high, values);
+    } else {
+      const int shift = d / 16 % 2 * 4;
+      decode_bytes(low >> shift & 0x0f0f0f0f, high >> shift & 0x0f0f0f0f, 8, values);
+    }
+    for (float& value : values) value *= F16::decode(pairs[0]);
   }
-  const float scale = F16::decode(pair(0));
-  for (float& value : values) value *= scale;
-}
 
-// Writes eight decoded values, each times `scale(d)`, to shared memory.
-template <bool is_aligned, class Format, class Scale>
-DEVICE void decode_into(u32 target, const Rows<Format>& cache, const typename Format::Stored* row, int d, bool exists,
-                        Scale scale) {
-  Eight values;
-  load_eight<is_aligned>(cache, row, d, exists, values);
-  // The scale of a key that does not exist may be NaN.
-  const auto scaled = [&](int i) { return values[i] * (exists ? scale(d | i) : 0); };
-  const auto pair = [&](int i) { return QFormat::encode_pair(scaled(i), scaled(i + 1)); };
-  store_shared(target, {pair(0), pair(2), pair(4), pair(6)});
+  u16 pairs[5];  // The block's scale, and then the eight bytes.
+};
+
+struct KeyCache {
+  using Format = KeyFormat;
+  static constexpr int columns = head_dim;
+  static constexpr bool is_aligned = keys_are_aligned;
+
+  static DEVICE Rows<Format> rows(const Arguments& arguments) { return k_rows(arguments); }
+  static DEVICE float scale(const Arguments& arguments, const WorkItem& item, int k_idx, int d) {
+    return k_scale(arguments, item.tile.sequence, item.first_head, k_idx, d);
+  }
+};
+
+struct ValueCache {
+  using Format = ValueFormat;
+  static constexpr int columns = value_dim;
+  static constexpr bool is_aligned = values_are_aligned;
+
+  static DEVICE Rows<Format> rows(const Arguments& arguments) { return v_rows(arguments); }
+  static DEVICE float scale(const Arguments& arguments, const WorkItem& item, int k_idx, int d) {
+    return v_scale(arguments, item.tile.sequence, item.first_head, k_idx, d);
+  }
+};
+
+// A group of threads fills `width` columns of a tile from a cache's column `first_column`, with zeros where there is
+// nothing. Eight threads share a row. Each fetches `decoding_batch` chunks before it decodes any, so that their
+// latencies overlap. `await_tile` is called before the tile is written.
+template <class Cache, int group_threads, int first_column, int width, int rows, class AwaitTile>
+DEVICE void decode_tile(const Arguments& arguments, const WorkItem& item, int first_place, SharedTile<rows> tile,
+                        AwaitTile await_tile) {
+  constexpr int slabs = ceil_div(width, 64);
+  constexpr int pass_rows = group_threads / 8;
+  constexpr int batches = ceil_div(ceil_div(rows, pass_rows), ceil_div(decoding_batch, slabs));
+  constexpr int passes = ceil_div(rows, pass_rows * batches);
+  const int own_chunk = threadIdx.x % 8;
+  const auto column_in = [&](int slab) { return first_column + 64 * slab + 8 * own_chunk; };
+  const auto cache = Cache::rows(arguments);
+#pragma unroll 1
+  for (int first_row = 0; first_row < rows; first_row += passes * pass_rows) {
+    const auto row_in = [&](int pass) { return first_row + pass * pass_rows + threadIdx.x % group_threads / 8; };
+    const auto is_inside = [&](int pass) { return rows % (passes * pass_rows) == 0 || row_in(pass) < rows; };
+    int keys[passes];
+    bool exist[passes];
+    const typename Cache::Format::Stored* sources[passes];
+    for_each<1, passes>([&](int, int pass) {
+      keys[pass] = key_at(arguments, item, first_place + row_in(pass));
+      exist[pass] = is_inside(pass) & key_exists(arguments, item.tile.sequence, keys[pass]);
+      sources[pass] = key_row(cache, arguments, item, keys[pass]);
+    });
+
+    Chunk<typename Cache::Format> chunks[passes][slabs];
+    Eight scales[passes][slabs];  // Mostly equal, and then one register.
+    for_each<passes, slabs>([&](int pass, int slab) {
+      const bool exists = exist[pass] & (column_in(slab) < Cache::columns);
+      chunks[pass][slab].template fetch<Cache::is_aligned>(cache, sources[pass], column_in(slab), exists);
+      for_each<1, 8>([&](int, int i) {
+        const float scale = Cache::scale(arguments, item, keys[pass], column_in(slab) | i);
+        scales[pass][slab][i] = exists ? scale : 0;  // That of a missing key may be NaN.
+      });
+    });
+
+    if (first_row == 0) await_tile();
+    for_each<passes, slabs>([&](int pass, int slab) {
+      if (!is_inside(pass) || column_in(slab) >= first_column + width) return;
+      Eight values;
+      chunks[pass][slab].decode(column_in(slab), values);
+      const float* factors = scales[pass][slab];
+      const auto pair = [&](int i) {
+        return QFormat::encode_pair(values[i] * factors[i], values[i + 1] * factors[i + 1]);
+      };
+      shared_at<uint4>(tile.slab(slab).chunk(row_in(pass), own_chunk)) = {pair(0), pair(2), pair(4), pair(6)};
+    });
+  }
 }

@@ -86,29 +86,25 @@ class Pipeline {
 
   DEVICE Slice slice_in(int slot) const { return {shared_ + query_bytes + slot * slot_bytes}; }
 
-  DEVICE auto key_copier(int k_idx, int first_column) const {
-    const bool exists = key_exists(arguments_, item_.tile.sequence, k_idx);
-    const auto* row = key_row(k_rows(arguments_), arguments_, item_, k_idx);
-    const auto copy = row_copier<head_dim, pe_dim>(row, key_row(k_pe_rows(arguments_), arguments_, item_, k_idx),
-                                                   first_column, exists);
-    return [=, this](u32 target, int column) {
-      if (!decodes_keys || first_column + column >= head_dim) return copy(target, column);
-      decode_into<keys_are_aligned>(target, k_rows(arguments_), row, first_column + column, exists, [&](int d) {
-        return k_scale(arguments_, item_.tile.sequence, item_.first_head, k_idx, d);
+  // Copies what it does not decode: the rotary part, and the zeros beyond the real columns.
+  template <class Cache, bool is_decoded, int rotary_columns, int first_column, int width>
+  DEVICE void load(Slice slice, int first_place) const {
+    constexpr int left = is_decoded ? Cache::columns - first_column : 0;
+    constexpr int decoded = left < width ? left : width;
+    if constexpr (decoded < width) {
+      slice.fill<width>([&](int place) {
+        const int k_idx = key_at(arguments_, item_, first_place + place);
+        const auto row_of = [&](const auto& cache) { return key_row(cache, arguments_, item_, k_idx); };
+        const auto copy = row_copier<Cache::columns, rotary_columns>(
+            row_of(Cache::rows(arguments_)), row_of(k_pe_rows(arguments_)), first_column,
+            key_exists(arguments_, item_.tile.sequence, k_idx));
+        return [=](u32 target, int column) {
+          if (decoded <= 0 || column >= decoded) copy(target, column);
+        };
       });
-    };
-  }
-
-  DEVICE auto value_copier(int k_idx, int first_column) const {
-    const bool exists = key_exists(arguments_, item_.tile.sequence, k_idx);
-    const auto* row = key_row(v_rows(arguments_), arguments_, item_, k_idx);
-    const auto copy = row_copier<value_dim, 0>(row, nullptr, first_column, exists);
-    return [=, this](u32 target, int column) {
-      if (!decodes_values || first_column + column >= value_dim) return copy(target, column);
-      decode_into<values_are_aligned>(target, v_rows(arguments_), row, first_column + column, exists, [&](int d) {
-        return v_scale(arguments_, item_.tile.sequence, item_.first_head, k_idx, d);
-      });
-    };
+    }
+    if constexpr (decoded > 0)
+      decode_tile<Cache, threads, first_column, decoded>(arguments_, item_, first_place, slice, [] {});
   }
 
   // Starts the slice that is `position` after the first of the current tile. An empty group keeps the count in step.
@@ -118,17 +114,15 @@ class Pipeline {
     constexpr bool is_key = index < key_slices;
     constexpr int first = is_key ? index * key_slice : (index - key_slices) * value_slice;
     constexpr int left = (is_key ? depth : value_columns) - first;
-    constexpr int width = is_key ? key_slice : value_slice;
+    constexpr int most = is_key ? key_slice : value_slice;
+    constexpr int width = left < most ? left : most;
     const KeyTile tile = tiles_[position / tile_slices];
     if (tile.exists()) {
-      slice_in(slot).template fill<(left < width ? left : width)>([&](int key) {
-        const int k_idx = key_at(arguments_, item_, tile.first_key() + key);
-        if constexpr (is_key) {
-          return key_copier(k_idx, first);
-        } else {
-          return value_copier(k_idx, first);
-        }
-      });
+      if constexpr (is_key) {
+        load<KeyCache, decodes_keys, pe_dim, first, width>(slice_in(slot), tile.first_key());
+      } else {
+        load<ValueCache, decodes_values, 0, first, width>(slice_in(slot), tile.first_key());
+      }
     }
     commit_copies();
   }

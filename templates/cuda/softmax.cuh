@@ -1,11 +1,5 @@
 // From the products of queries and keys to weights, in the register layout that mma.sync and wgmma share.
 
-template <int outer, int inner, class Body>
-DEVICE void for_each(Body body) {
-#pragma unroll
-  for (int i = 0; i < outer * inner; ++i) body(i / inner, i % inner);
-}
-
 // A warp's matrix of sums. A thread holds two rows of every sixteen, and two columns of every eight.
 template <int rows, int columns>
 struct WarpMatrix {
@@ -106,11 +100,13 @@ class WarpSoftmax {
   }
 
   float references[thread_rows];
-  float sums[thread_rows] = {};  // This thread's share.
+  float sums[thread_rows] = {};     // This thread's share.
+  float query_scales[thread_rows];  // With `keys_stay_e4m3`.
 
  private:
   DEVICE void apply_score(Scores& scores, const ColumnKeys<keys>& k_idx) const {
     scores.each([&](int i, int j, float& value) {
+      if constexpr (keys_stay_e4m3) value *= query_scales[i] * KeyCache::scale(arguments_, item_, k_idx[j], 0);
       value = logit_core(arguments_, sequence_, rows_[i], k_idx[j], value);
       if constexpr (uses_softmax && !has_logit_factor) value = __fmul_rn(value, log2_e);
     });

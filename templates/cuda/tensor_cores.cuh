@@ -5,15 +5,13 @@ DEVICE T& shared_at(u32 address) {
   return *static_cast<T*>(__cvta_shared_to_generic(address));
 }
 
-DEVICE void store_shared(u32 target, uint4 bytes) { shared_at<uint4>(target) = bytes; }
-
 // Copies 16 bytes, or writes zeros and reads nothing.
 DEVICE void copy_async(u32 target, const void* source, bool wanted) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(wanted ? 16 : 0)
                : "memory");
 #else
-  store_shared(target, wanted ? __ldg(static_cast<const uint4*>(source)) : uint4{});
+  shared_at<uint4>(target) = wanted ? __ldg(static_cast<const uint4*>(source)) : uint4{};
 #endif
 }
 

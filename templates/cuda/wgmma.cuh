@@ -70,7 +70,7 @@ class Consumer {
     const int first_row = 64 * consumer_ + warp_row();
     Softmax softmax(arguments_, item, first_row);
     Outputs outputs = {};
-    Queries queries(arguments_, item, query_ring_, 64 * consumer_);
+    Queries queries(arguments_, item, query_ring_, 64 * consumer_, softmax);
     const TileNote note = stream_.await_keys();
     if (note.is(TileNote::exists)) {
       attend_tiles(note, queries, softmax, outputs);

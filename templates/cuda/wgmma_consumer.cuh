@@ -53,10 +53,11 @@ class TileStream {
 // A warpgroup's queries, for as long as one item needs them.
 class Queries {
  public:
-  DEVICE Queries(const Arguments& arguments, const WorkItem& item, Cursor<query_stages>& ring, int first_row)
+  DEVICE Queries(const Arguments& arguments, const WorkItem& item, Cursor<query_stages>& ring, int first_row,
+                 Softmax& softmax)
       : ring_(ring), tile_{Slots().queries(ring.slot()).base + first_row * QueryTile::row_bytes} {
     ring.await();
-    if constexpr (prepares_queries) prepare(arguments, item, first_row);
+    if constexpr (prepares_queries || keys_stay_e4m3) prepare(arguments, item, first_row, softmax);
     if constexpr (queries_in_registers) {
 #pragma unroll
       for (int step = 0; step < depth_steps; ++step) held_[step] = tile_.as_left(warp_row(), column_of(step));
@@ -74,11 +75,12 @@ class Queries {
     begin_products();
 #pragma unroll
     for (int step = 0; step < depth_steps; ++step) {
-      const u64 key_columns = right.at(KeyValueTile::offset_of(column_of(step)));
+      const u64 key_part =
+          right.at(KeyValueTile::offset_of(keys_stay_e4m3 ? 16 * step % key_columns : column_of(step)));
       if constexpr (queries_in_registers) {
-        multiply_async<false>(scores.blocks[0], held_[step], key_columns, step > 0);
+        multiply_keys_async(scores.blocks[0], held_[step], key_part, step > 0);
       } else {
-        multiply_async<false>(scores.blocks[0], left.at(QueryTile::offset_of(column_of(step))), key_columns, step > 0);
+        multiply_keys_async(scores.blocks[0], left.at(QueryTile::offset_of(column_of(step))), key_part, step > 0);
       }
     }
     commit_products();
@@ -90,10 +92,20 @@ class Queries {
   }
 
  private:
-  DEVICE void prepare(const Arguments& arguments, const WorkItem& item, int first_row) const {
+  DEVICE void prepare(const Arguments& arguments, const WorkItem& item, int first_row, Softmax& softmax) const {
+    const int rows = item.rows() - first_row;
+    if constexpr (prepares_queries) {
 #pragma unroll 2
-    for (int row = warp_row(); row < min(warp_row() + 16, item.rows() - first_row); ++row)
-      prepare_query(arguments, item, first_row + row, SharedRow<block_rows>{tile_, row});
+      for (int row = warp_row(); row < min(warp_row() + 16, rows); ++row)
+        prepare_query(arguments, item, first_row + row, SharedRow<block_rows>{tile_, row});
+      __syncwarp();
+    }
+    if constexpr (keys_stay_e4m3) {
+      for_each<1, 2>([&](int, int i) {
+        const int row = warp_row() + Scores::row_of(i);
+        softmax.query_scales[i] = split_into_e4m3(tile_, row, row < rows);
+      });
+    }
     fence_async_proxy();
     meet_in_warpgroup();
   }
@@ -107,14 +119,24 @@ class Queries {
   Fragment held_[queries_in_registers ? depth_steps : 1];
 };
 
-DEVICE void start_value_product(TileWeights& weights, KeyValueTile values, Outputs& outputs) {
+// Of the output's columns from `first`, a multiple of 64.
+template <int first, int columns>
+DEVICE void multiply_columns(const TileWeights& weights, KeyValueTile values, Outputs& outputs) {
   const Descriptor right(values);
+  auto& sums = reinterpret_cast<Accumulator(&)[columns / 8]>(outputs.blocks[0][first / 8]);
+#pragma unroll
+  for (int step = 0; step < tile_keys / 16; ++step)
+    multiply_values_async(sums, weights.blocks[0][step],
+                          right.at(values.offset_of(first) + 16 * step * values.row_bytes), true);
+}
+
+DEVICE void start_value_product(TileWeights& weights, KeyValueTile values, Outputs& outputs) {
   pin(outputs.blocks[0]);
   pin(weights.blocks[0]);
   begin_products();
-#pragma unroll
-  for (int step = 0; step < tile_keys / 16; ++step)
-    multiply_async<true>(outputs.blocks[0], weights.blocks[0][step], right.at(16 * step * values.row_bytes), true);
+  multiply_columns<0, product_columns>(weights, values, outputs);
+  if constexpr (product_columns < group_columns)
+    multiply_columns<product_columns, group_columns - product_columns>(weights, values, outputs);
   commit_products();
 }
 

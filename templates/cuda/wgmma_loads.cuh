@@ -76,13 +76,15 @@ class TileLoader {
     token_ = key_exists(arguments, sequence(), k_idx) ? key_token(arguments, sequence(), k_idx) : -box_keys;
   }
 
+  // Of keys that are decoded, this is left with the rotary part.
   DEVICE void load_keys(const TensorMaps& maps, KeyValueTile tile, Barrier& filled) const {
-    if (can_copy_boxes(value_is_key)) {
-      expect(depth_slabs, filled);
-      copy_boxes<head_dim>(k_rows(arguments_), k_map(maps), tile, filled);
+    constexpr int columns = decodes_keys ? 0 : key_columns;
+    if (can_copy_boxes(value_is_key && !decodes_keys)) {
+      expect(ceil_div(columns, slab_columns) + ceil_div(pe_dim, slab_columns), filled);
+      copy_boxes<columns>(k_rows(arguments_), k_map(maps), tile, filled);
       copy_boxes<pe_dim>(k_pe_rows(arguments_), k_pe_map(maps), tile.slab(head_slabs), filled);
     } else {
-      gather_rows<head_dim>(k_rows(arguments_), tile);
+      if constexpr (columns > 0) gather_rows<columns>(k_rows(arguments_), tile);
       if constexpr (pe_dim > 0) gather_rows<pe_dim>(k_pe_rows(arguments_), tile.slab(head_slabs));
       finish_gathering(filled);
     }
@@ -115,15 +117,15 @@ class TileLoader {
     __syncwarp();
   }
 
-  template <int columns>
-  DEVICE void copy_boxes(const Rows<QFormat>& cache, const TensorMap& map, KeyValueTile tile, Barrier& filled) const {
+  template <int columns, class Format>
+  DEVICE void copy_boxes(const Rows<Format>& cache, const TensorMap& map, KeyValueTile tile, Barrier& filled) const {
     if (lane_index() < tile_keys / box_keys)
       load_slabs<columns>(tile, lane_index() * box_keys, map, corner_in(cache, outer_, token_, item_.kv_head()),
                           filled);
   }
 
-  template <int columns>
-  DEVICE void gather_rows(const Rows<QFormat>& cache, KeyValueTile tile) const {
+  template <int columns, class Format>
+  DEVICE void gather_rows(const Rows<Format>& cache, KeyValueTile tile) const {
     gather<columns>(tile, [&](int key) {
       const int k_idx = key_at(arguments_, item_, first_key_ + key);
       return key_exists(arguments_, sequence(), k_idx) ? key_row(cache, arguments_, item_, k_idx) : nullptr;

@@ -72,9 +72,18 @@ DEVICE void for_each_note(Load load) {
   });
 }
 
+// A box may have fewer rows than a slot, and `ldmatrix` reads them all.
+DEVICE void clear_spare_rows(QueryTile tile) {
+  for (int row = tile_rows; row < block_rows; ++row) {
+    for (int slab = 0; slab < depth_slabs; ++slab)
+      shared_at<u32>(tile.slab(slab).base + row * tile.row_bytes + 4 * lane_index()) = 0;
+  }
+}
+
 DEVICE void produce_queries(const Arguments& arguments, const TensorMaps& maps) {
   const Slots slots;
   Cursor queries(channels.queries);
+  for (int slot = 0; queries_in_registers && slot < query_stages; ++slot) clear_spare_rows(slots.queries(slot));
   for_each_item([&](const WorkItem& item) {
     load_queries(arguments, maps, item, slots.queries(queries.slot()), queries.claim());
     queries.advance();
@@ -108,6 +117,33 @@ DEVICE void produce_values(const Arguments& arguments, const TensorMaps& maps) {
   });
 }
 
+template <class Cache>
+DEVICE void decode_slot(const Arguments& arguments, const WorkItem& item, TileNote note, Cursor<stages>& ring,
+                        KeyValueTile tile) {
+  constexpr int width = ceil_div(Cache::columns, 16) * 16;
+  if (note.is(TileNote::exists)) {
+    decode_tile<Cache, 128, 0, width>(arguments, item, note.first_key(), tile, [&] { ring.claim(); });
+    fence_async_proxy();
+  }
+  Barrier& filled = ring.claim();
+  if (lane_index() == 0) filled.arrive();
+  ring.advance();
+}
+
+// The work of a whole warpgroup.
+DEVICE void decode_caches(const Arguments& arguments) {
+  const Slots slots;
+  Cursor keys(channels.keys);
+  Cursor values(channels.values);
+  for_each_note([&](const WorkItem& item, TileNote note) {
+    if constexpr (decodes_keys) decode_slot<KeyCache>(arguments, item, note, keys, slots.keys(keys.slot()));
+    if constexpr (decodes_values && !value_is_key) {
+      if (note.is(TileNote::exists))
+        decode_slot<ValueCache>(arguments, item, note, values, slots.values(values.slot()));
+    }
+  });
+}
+
 // Sets a block up, and gives each warpgroup its role. `consume` gets the number of its warpgroup among the consumers.
 template <class Consume>
 DEVICE void run_block(const Arguments& arguments, const TensorMaps& maps, Consume consume) {
@@ -119,13 +155,16 @@ DEVICE void run_block(const Arguments& arguments, const TensorMaps& maps, Consum
   admit_later_step();
   const int warp = uniform(warp_index());
   if (warp < 4) {
-    if constexpr (consumers > 1) shrink_registers<producer_registers>();
+    if constexpr (threads > 256) shrink_registers<producer_registers>();
     if (warp == 0) plan_work(arguments);
     if (warp == 1) produce_queries(arguments, maps);
     if (warp == 2) produce_keys(arguments, maps);
-    if (warp == 3 && !value_is_key) produce_values(arguments, maps);
+    if (warp == 3 && copies_values) produce_values(arguments, maps);
+  } else if (has_decoder && warp / 4 > consumers) {
+    if constexpr (has_decoder) shrink_registers<decoder_registers>();
+    decode_caches(arguments);
   } else {
-    if constexpr (consumers > 1) grow_registers<consumer_registers>();
+    if constexpr (threads > 256) grow_registers<consumer_registers>();
     consume(warp / 4 - 1);
   }
 }

@@ -1,20 +1,24 @@
 // What the producer and the consumers of the wgmma families share: rings of work items, notes on tiles, queries, keys
 // and values.
 
-constexpr int consumers = threads / 128 - 1;  // Warpgroups. The first one of a block is the producer.
+// A block's warpgroups are the producer, the consumers, and for caches that must be decoded one more.
+constexpr bool has_decoder = decodes_keys || decodes_values;
+constexpr bool copies_values = !value_is_key && !decodes_values;
+constexpr int consumers = threads / 128 - 1 - has_decoder;
 constexpr int slab_columns = 64;
 constexpr int head_slabs = ceil_div(head_dim, slab_columns);  // The rotary part starts a slab of its own.
 constexpr int depth_slabs = head_slabs + ceil_div(pe_dim, slab_columns);
+constexpr int key_columns = keys_stay_e4m3 ? head_dim / 2 : head_dim;  // Of 16 bits each.
 
 using QueryTile = SharedTile<block_rows>;
 using KeyValueTile = SharedTile<tile_keys>;
 
-// Slots that one warp fills and several warps read, each in the same order.
+// Slots that some warps fill and others read, each in the same order.
 template <int slots>
 struct Ring {
-  DEVICE void init(int reading_warps) {
+  DEVICE void init(int filling_warps, int reading_warps) {
     for (int slot = 0; slot < slots; ++slot) {
-      filled[slot].init(1);
+      filled[slot].init(filling_warps);
       drained[slot].init(reading_warps);
     }
   }
@@ -22,7 +26,7 @@ struct Ring {
   Barrier filled[slots], drained[slots];
 };
 
-// One warp's place in a ring. The filling warp claims and advances; a reading one awaits and releases.
+// One warp's place in a ring. A filling warp claims and advances; a reading one awaits and releases.
 template <int slots>
 class Cursor {
  public:
@@ -68,12 +72,12 @@ constexpr int note_slots = 1;
 
 struct Channels {
   DEVICE void init() {
-    constexpr int cache_loaders = value_is_key ? 1 : 2;
-    items.init(4 * consumers + 1 + cache_loaders);
-    notes.init(cache_loaders);
-    queries.init(4 * block_rows / 64);
-    keys.init(4 * consumers);
-    values.init(4 * consumers);
+    constexpr int cache_loaders = 1 + copies_values + 4 * has_decoder;
+    items.init(1, 4 * consumers + 1 + cache_loaders);
+    notes.init(1, cache_loaders);
+    queries.init(1, 4 * block_rows / 64);
+    keys.init(1 + 4 * decodes_keys, 4 * consumers);
+    values.init(decodes_values ? 4 : 1, 4 * consumers);
     Barrier::publish_inits();
   }
   DEVICE WorkItem& item(int slot) { return reinterpret_cast<WorkItem*>(item_bytes)[slot]; }

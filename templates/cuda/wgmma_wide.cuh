@@ -63,7 +63,7 @@ DEVICE void lead(const Arguments& arguments) {
   for_each_item([&](const WorkItem& item) {
     Softmax softmax(arguments, item, warp_row());
     Outputs outputs = {};
-    Queries queries(arguments, item, query_ring, 0);
+    Queries queries(arguments, item, query_ring, 0, softmax);
     const bool had_tiles = for_each_tile(stream, [&](TileNote note) {
       Scores scores;
       queries.start_product(stream.keys(), scores);

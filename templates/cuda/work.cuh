@@ -204,7 +204,7 @@ DEVICE int key_at(const Arguments& arguments, const WorkItem& item, int place) {
 
 // Whether the key belongs to the sequence and is in storage.
 DEVICE bool key_exists(const Arguments& arguments, const Sequence& sequence, int k_idx) {
-  return sequence.first_key <= k_idx && k_idx < sequence.kv_len && key_mapped(arguments, sequence, k_idx);
+  return (sequence.first_key <= k_idx) & (k_idx < sequence.kv_len) & key_mapped(arguments, sequence, k_idx);
 }
 
 // Whether that is certain of `keys` places from `first`. All lanes of a warp call it together.
