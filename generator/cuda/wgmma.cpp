@@ -150,6 +150,8 @@ class WgmmaFamily final : public Family {
                            [&](Source& source) { add_kernel(source, blocking, config, entry); });
   }
 
+  bool needs_self_check() const override { return true; }
+
  private:
   bool is_wide_;
 };

@@ -198,10 +198,10 @@ DEVICE int read_int(const void* data, i64 offset) {
   return max(min(i64(value), i64(int_max)), -i64(int_max) - 1);
 }
 
+// Not `__ldg`, which is opaque to the compiler: it must see that the elements of a group read the same scale.
 template <class Format>
 DEVICE float read_float(const void* data, i64 offset) {
-  const auto stored = __ldg(static_cast<const typename Format::Stored*>(data) + offset);
-  return Format::load(&stored, 0, 0);
+  return Format::load(static_cast<const typename Format::Stored*>(data) + offset, 0, 0);
 }
 
 // Every argument takes one 64-bit word.
