@@ -3,7 +3,7 @@
 Tensors are made on PyTorch's default device, so `with torch.device("cuda"):` gives a GPU's cases.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -14,6 +14,7 @@ from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 HEADS, KV_HEADS, HEAD_DIM = 32, 8, 128
 PAGE = 16
+TOP_K = 2048
 
 Peer = Callable[[], torch.Tensor]
 
@@ -27,7 +28,12 @@ class Case:
     flex: Peer
     sdpa: Peer | None = None  # Absent where it could not skip what the mask hides.
     sdpa_name: str = "SDPA"
-    defines: dict[str, object] = field(default_factory=dict)
+    defines: Mapping[str, object] = field(default_factory=dict)
+    output: str = "out"
+
+    def comparable(self, output: torch.Tensor) -> torch.Tensor:
+        """An indexer's scores come in any order."""
+        return output.float() if self.output == "out" else output.float().sort().values
 
     @property
     def peer(self) -> Peer:
@@ -127,3 +133,17 @@ def mla(batch: int, keys: int, heads: int, dtype: torch.dtype) -> Case:
         sdpa_name="SDPA, folded",
         defines={"value": "k", "value_dim": 512},
     )
+
+
+def index(q: torch.Tensor, k: torch.Tensor, weights: torch.Tensor) -> torch.return_types.topk:
+    """For [..., queries, heads, dim] and [..., keys, dim]. The sum over the heads is fastest as a second product."""
+    logits = torch.matmul(q.flatten(-3, -2), k.mT).view(*weights.shape, -1).relu_()
+    return torch.matmul(weights.unsqueeze(-2), logits).squeeze(-2).topk(TOP_K, sorted=False)
+
+
+def indexer(batch: int, keys: int, heads: int, dtype: torch.dtype) -> Case:
+    q = torch.randn(batch, 1, heads, HEAD_DIM, dtype=dtype)
+    k = torch.randn(batch, max(keys, TOP_K), HEAD_DIM, dtype=dtype)
+    weights = torch.randn(batch, 1, heads, dtype=dtype)
+    tensors = {"q": q, "k": k[:, :, None], "weights": weights}
+    return Case("deepseek-v32-indexer", tensors, lambda: index(q, k, weights).values[:, :, None], output="scores")

@@ -188,7 +188,7 @@ def test_a_sanitizers_findings_are_told_from_its_troubles(status, output, expect
 
 def test_targets_are_judged_by_the_worst_shape_measured(tmp_path):
     record = Record(tmp_path, Subject("0", "an invented device", "sm_90a", False), [skipped("conformance", "all", "")])
-    assert report.targets(record).count("not measured") == 4
+    assert report.targets(record).count("not measured") == 8
     kernel = {"family": "mma", "config": "", "config_source": "tuned", "ms": 2, "tflops": 1}
     for work, figures in {
         "prefill 4x4k": {"peer_ms": {"flash": 3}},

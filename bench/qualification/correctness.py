@@ -13,7 +13,7 @@ from .program import Program
 from .tasks import Outcome, Task, failure, skipped
 
 LIMIT = 180
-SUITES = ("core", "edge", "onnx")
+SUITES = ("core", "edge", "onnx", "cache", "sparse")
 
 # No length is a multiple of a tile, and the keys of a decode outrun the widest built-in window.
 SHAPES = {"prefill": "batch=2,q_len=700,kv_len=1300", "decode": "batch=2,q_len=1,kv_len=4500"}

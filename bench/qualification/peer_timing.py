@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,9 +22,9 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .performance import ANY_SDPA, CUDNN, FLASH, FLEX, TimingJob
+from .performance import ANY_SDPA, CUDNN, FLASH, FLEX, TOP_K, TimingJob
 from .tasks import Outcome, failure
-from .workloads import DOCUMENTS, SKEW, Workload
+from .workloads import DOCUMENTS, PLAIN_INDEXER, SKEW, Workload
 
 ROUNDS = 3
 SHORTEST_SAMPLE_MS = 2
@@ -51,10 +51,14 @@ def make_case(workload: Workload) -> peers.Case:
             return peers.decode(batch, keys, dtype, SKEW if workload.kind == "skewed" else 1)
         case "mla":
             return peers.mla(batch, keys, workload.heads, dtype)
+        case "indexer":
+            return replace(peers.indexer(batch, keys, workload.heads, dtype), defines=PLAIN_INDEXER)
+        case "sparse":
+            raise ValueError("PyTorch has no sparse attention")
 
 
 def contenders(case: peers.Case, names: list[str]) -> dict[str, Contender]:
-    known = {FLEX: Contender(case.flex)}
+    known = {FLEX: Contender(case.flex), TOP_K: Contender(case.peer)}
     if case.sdpa:
         known[FLASH] = Contender(case.sdpa, partial(sdpa_kernel, SDPBackend.FLASH_ATTENTION))
         known[CUDNN] = Contender(case.sdpa, partial(sdpa_kernel, SDPBackend.CUDNN_ATTENTION))
@@ -86,11 +90,11 @@ def median_ms(work: Callable[[], object], total_ms: float, on_gpu: bool) -> floa
     return statistics.median(sample_ms(work, calls, on_gpu) for _ in range(samples))
 
 
-def objection(contender: Contender, ours: torch.Tensor) -> str | None:
+def objection(case: peers.Case, contender: Contender, ours: torch.Tensor) -> str | None:
     """Why this peer cannot be timed: it must run, and compute what attnjit computed."""
     try:
         with contender.context():
-            theirs = contender.call().float()
+            theirs = case.comparable(contender.call())
     except Exception as error:  # A back end's refusal, or any of a compiler's troubles.
         return f"{type(error).__name__}: {str(error).strip()[:300]}"
     worst = ((theirs - ours).norm(dim=-1) / theirs.norm(dim=-1)).max().item()
@@ -112,9 +116,9 @@ class Comparison:
         outputs = self.inputs.with_name("out.safetensors")
         if (done := self._attnjit("run", "-o", outputs)).returncode != 0:
             return failure(f"exit {done.returncode}: {done.stderr[:2000]}")
-        ours = load_file(outputs)["out"].to(self.job.device).float()
+        ours = self.case.comparable(load_file(outputs)[self.case.output].to(self.job.device))
         wanted = contenders(self.case, self.job.peers)
-        absent = {name: reason for name, peer in wanted.items() if (reason := objection(peer, ours))}
+        absent = {name: reason for name, peer in wanted.items() if (reason := objection(self.case, peer, ours))}
         present = {name: peer for name, peer in wanted.items() if name not in absent}
         # Where no peer vouches for the output, the float64 reference decides.
         if not present and (done := self._attnjit("check")).returncode != 0:

@@ -14,10 +14,20 @@ from .program import HOME, Program
 from .tasks import Outcome, Task, skipped
 from .workloads import Workload
 
-FLASH, CUDNN, FLEX, ANY_SDPA = "flash", "cuDNN", "FlexAttention", "SDPA"
+FLASH, CUDNN, FLEX, ANY_SDPA, TOP_K = "flash", "cuDNN", "FlexAttention", "SDPA", "matmul, topk"
 # In seconds. All attempts at one timing must fit in one call, or a hang would never be recorded.
 LOADING_LIMIT = 90
 PEER_LIMIT = 180
+
+
+def peers_of(workload: Workload) -> list[str]:
+    if workload.kind == "indexer":
+        return [TOP_K]
+    # FlexAttention takes long to compile, so it is timed only where SDPA cannot skip what the mask hides.
+    if workload.kind in ("window-softcap", "documents", "skewed"):
+        return [FLEX]
+    # Neither flash nor cuDNN is known to take MLA's heads, so there SDPA may also choose for itself.
+    return [FLASH, CUDNN, *([ANY_SDPA] if workload.kind == "mla" else [])]
 
 
 @dataclass(frozen=True)
@@ -65,11 +75,11 @@ class Performance:
 
     def time(self, workload: Workload) -> Outcome:
         """A peer can take its whole process down, so each further attempt has fewer."""
+        if not workload.has_peer:
+            return self._time_alone(workload, "PyTorch has no kernel for it")
         if not all(importlib.util.find_spec(module) for module in ("torch", "safetensors")):
             return self._time_alone(workload, "the peers need PyTorch and safetensors")
-        # FlexAttention takes long to compile, so it is timed only where SDPA cannot skip what the mask hides.
-        # Neither flash nor cuDNN is known to take MLA's heads, so there SDPA may also choose for itself.
-        peers = [FLEX] if workload.needs_flex else [FLASH, CUDNN, *([ANY_SDPA] if workload.kind == "mla" else [])]
+        peers = peers_of(workload)
         trouble = ""
         for attempt in (peers, [FLASH]):
             done = self._time_beside(workload, attempt)

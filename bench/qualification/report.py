@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from .performance import ANY_SDPA, CUDNN, FLASH, FLEX
+from .performance import ANY_SDPA, CUDNN, FLASH, FLEX, TOP_K
 from .record import Record
 from .workloads import K, Workload, tiers
 
-PEERS = (FLASH, CUDNN, FLEX, ANY_SDPA)
+PEERS = (FLASH, CUDNN, FLEX, ANY_SDPA, TOP_K)
 COLUMNS = ("passed", "failed", "error", "skipped", "pending")
 
 Figures = dict[str, Any]
@@ -70,7 +70,11 @@ def targets(record: Record) -> str:
     timed = timings(record).items()
     prefill = [figures for each, figures in timed if each.kind in ("prefill", "unmasked")]
     variants = [figures for each, figures in timed if each.kind in ("window-softcap", "documents")]
-    decode = [figures for each, figures in timed if each.kind == "decode" and each.batch >= 16 and each.keys == 8 * K]
+    decode = [
+        figures
+        for each, figures in timed
+        if each.kind == "decode" and each.batch >= 16 and each.keys == 8 * K and not each.cache
+    ]
     mla = {
         heads: [figures for each, figures in timed if each.kind == "mla" and each.heads == heads] for heads in (16, 128)
     }

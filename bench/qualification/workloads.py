@@ -7,8 +7,9 @@ K = 1024
 BATCH_TOKENS = 16 * K
 DOCUMENTS = 16
 SKEW = 16
+PLAIN_INDEXER = {"k_dtype": "bf16", "k_scale": 1, "scale": 1}
 
-Kind = Literal["prefill", "unmasked", "window-softcap", "documents", "decode", "skewed", "mla"]
+Kind = Literal["prefill", "unmasked", "window-softcap", "documents", "decode", "skewed", "mla", "sparse", "indexer"]
 
 
 @dataclass(frozen=True)
@@ -19,19 +20,21 @@ class Workload:
     dtype: str = "bf16"
     heads: int = 32
     head_dim: int = 128
+    cache: str = ""  # The format of a quantised one.
 
     @property
     def name(self) -> str:
         keys = f"{self.keys // K}k" if self.keys >= K else self.keys
-        return f"{self.kind} {self.batch}x{keys} {self.dtype} h{self.heads} d{self.head_dim}"
+        return f"{self.kind} {self.batch}x{keys} {self.cache or self.dtype} h{self.heads} d{self.head_dim}"
 
     @property
     def is_decode(self) -> bool:
-        return self.kind in ("decode", "skewed", "mla")
+        return self.kind in ("decode", "skewed", "mla", "sparse", "indexer")
 
     @property
-    def needs_flex(self) -> bool:
-        return self.kind in ("window-softcap", "documents", "skewed")
+    def has_peer(self) -> bool:
+        """The others are held against attnjit's own times on a plain cache, or a shorter one."""
+        return self.kind != "sparse" and not self.cache
 
     @property
     def window(self) -> int:
@@ -48,9 +51,12 @@ class Workload:
             "documents": ["documents", f"-Ddocuments={DOCUMENTS}"],
             "decode": ["causal", "-Dkv_layout=paged"],
             "mla": ["causal", "-Dvalue=k", "-Dvalue_dim=512"],
+            "sparse": ["causal", "-Dkv_layout=paged", "-Dsparse=true"],
+            "indexer": ["deepseek-v32-indexer", *(f"-D{name}={value}" for name, value in PLAIN_INDEXER.items())],
         }[self.kind]
+        spec += [f"-Dkv_dtype={self.cache}"] if self.cache else []
         lengths = f"batch={self.batch},q_len={1 if self.is_decode else self.keys},kv_len={self.keys}"
-        heads = f"heads={self.heads},kv_heads={1 if self.kind == 'mla' else 8},head_dim={self.head_dim}"
+        heads = f"heads={self.heads},kv_heads={1 if self.kind in ('mla', 'indexer') else 8},head_dim={self.head_dim}"
         return [*spec, f"-Ddtype={self.dtype}", "--shape", f"{lengths},{heads}"]
 
 
@@ -75,6 +81,9 @@ TIERS = [
     [prompts("prefill", 4 * K, 64), prompts("prefill", 4 * K, 256), Workload("decode", 16, 8 * K, "f16")],
     [Workload("decode", 1, 128 * K), Workload("decode", 1, 8 * K), Workload("decode", 4, 8 * K), mla(32, 4 * K, 16)],
     [prompts("prefill", 2 * K), prompts("prefill", 8 * K), mla(8, 32 * K, 16), mla(8, 32 * K, 128)],
+    [Workload("decode", 16, 8 * K, cache=cache) for cache in ("q8_0", "i8", "e4m3")],
+    [Workload("sparse", 4, keys) for keys in (16 * K, 128 * K)],
+    [Workload("indexer", 16, keys, heads=64) for keys in (16 * K, 128 * K)],
     [Workload("decode", 256, 8 * K)],  # Its cache takes 8.6 GB, and every turn loads it anew.
 ]
 
