@@ -73,8 +73,8 @@ class AttentionLayer {
 
  private:
   static inline const attnjit::PlanOptions bounds{
-      .largest = {most_requests, most_tokens, blocks_per_request * block_size},
-      .typical = {most_requests, most_requests, blocks_per_request * block_size}};
+      .largest = {most_requests, most_tokens, blocks_per_request* block_size},
+      .typical = {most_requests, most_requests, blocks_per_request* block_size}};
 
   static attnjit::TensorView projection(Batch& batch, std::size_t first, int count) {
     return {batch.qkv.data(), DType::f32, {batch.tokens(), count, head_dim}, {row_width, head_dim, 1}, 4 * first};
@@ -160,7 +160,8 @@ int main() try {
 
     for (int i = 0; i < batch.requests(); ++i) {
       const Request& request = queue[i];
-      if (!is_right(request, out + (batch.query_start_loc[i + 1] - 1) * q_width)) throw std::runtime_error("an output differs from plain attention");
+      if (!is_right(request, out + (batch.query_start_loc[i + 1] - 1) * q_width))
+        throw std::runtime_error("an output differs from plain attention");
       if (request.cached == request.total)
         free_blocks.insert(free_blocks.end(), request.block_ids.begin(), request.block_ids.end());
     }

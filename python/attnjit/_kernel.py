@@ -35,7 +35,7 @@ class Kernel:
                 raise TypeError(f"'{name}' is passed both by position and by name")
             arguments[name] = tensor
         for value in arguments.values():
-            if hasattr(value, "__torch_function__"):
+            if not isinstance(value, (int, float)) and hasattr(value, "__torch_function__"):
                 import attnjit._torch_call
 
                 return attnjit._torch_call.call(self._recipe, arguments)

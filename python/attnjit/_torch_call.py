@@ -56,7 +56,7 @@ def call(recipe: Recipe, arguments: dict[str, Any]) -> Any:
 
 
 def _is_recorded() -> bool:
-    return torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
+    return bool(torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
 
 
 @functools.cache

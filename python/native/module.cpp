@@ -80,12 +80,13 @@ void define(nb::module_& module) {
       .def("empty", &ArrayDevice::empty);
 
   nb::class_<PlanCache>(module, "Plans")
-      .def("__init__",
-           [](PlanCache* self, const std::string& text, const Overrides& defines, const std::string& name,
-              const std::optional<std::vector<std::string>>& outputs) {
-             new (self) PlanCache(Spec::parse(text, defines, name), outputs);
-           },
-           nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def(
+          "__init__",
+          [](PlanCache* self, const std::string& text, const Overrides& defines, const std::string& name,
+             const std::optional<std::vector<std::string>>& outputs) {
+            new (self) PlanCache(Spec::parse(text, defines, name), outputs);
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def_prop_ro("kind", [](const PlanCache& self) { return name_of(self.spec().definition()->modes.kind); })
       .def_prop_ro("outputs", &PlanCache::outputs)
       .def_prop_ro("possible_outputs", [](const PlanCache& self) { return names_of(self, Operand::Use::output); })

@@ -9,7 +9,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a
 
 
 def attention(q, k, v, window=(-1, -1), softcap=0, slopes=None):
-    """One sequence in float64, [tokens, heads, dim], aligned to the bottom right. Returns out and lse [heads, tokens]."""
+    """One sequence [tokens, heads, dim] in float64, aligned bottom right. Returns out, and lse [heads, tokens]."""
     k, v = (x.double().repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
     scores = torch.einsum("qhd,khd->hqk", q.double(), k) / q.shape[-1] ** 0.5
     distance = (torch.arange(len(q))[:, None] + len(k) - len(q) - torch.arange(len(k))).to(q.device)

@@ -56,7 +56,11 @@ def test_one_graph_serves_every_length_and_param(device):
     def layer(q, k, v, window):
         return kernel(q, k, v, window=window)
 
-    for tokens, heads, window, stance in [(40, 4, 7, "default"), (51, 4, 9, "fail_on_recompile"), (40, 6, 7, "default")]:
+    for tokens, heads, window, stance in [
+        (40, 4, 7, "default"),
+        (51, 4, 9, "fail_on_recompile"),
+        (40, 6, 7, "default"),
+    ]:
         q, k, v = inputs(device, tokens, heads)
         with torch.compiler.set_stance(stance):
             out, lse = layer(q, k, v, window)

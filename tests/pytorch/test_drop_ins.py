@@ -123,5 +123,5 @@ def test_drop_ins_compile_whole(normal):
         return out, lse, scaled_dot_product_attention(*(x.transpose(1, 2) for x in (q, k, v)), is_causal=True)
 
     tensors = normal(2, 20, 4, 64), normal(2, 33, 4, 64), normal(2, 33, 4, 64)
-    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
     torch.testing.assert_close(compiled(*tensors), layer(*tensors), atol=0, rtol=0)
