@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
 #include <span>
+#include <utility>
 
 #include "attnjit/attnjit.h"
 #include "capi/dlpack_views.h"
@@ -69,7 +71,7 @@ template <class Handle, class Make>
 attnjit_status create(Handle** result, const Make& make) noexcept {
   return guarded([&] {
     *given(result, "the place for the new handle") = nullptr;
-    *result = new Handle(make());
+    *result = std::make_unique<Handle>(make()).release();
   });
 }
 

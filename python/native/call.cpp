@@ -114,7 +114,7 @@ nb::object call(PlanCache& plans, const ArrayDevice& device, const nb::dict& arg
   for (const std::string& name : plans.outputs()) outputs.append(pending.output(name, arguments));
   pending.launch(stream);
   if (outputs.size() == 1) return outputs[0];
-  return outputs.size() == 0 ? nb::none() : nb::object(nb::tuple(outputs));
+  return outputs.empty() ? nb::none() : nb::object(nb::tuple(outputs));
 }
 
 }  // namespace attnjit::python

@@ -76,7 +76,7 @@ std::string PlanCache::key_of(const Device& device, const Tensors& tensors) cons
   const std::size_t alignment = device.state()->backend->target().row_alignment;
   std::string key;
   key.reserve(64 * tensors.size());
-  append_bytes(key, device.state().get());  // Its plans keep it alive.
+  append_bytes(key, reinterpret_cast<std::uintptr_t>(device.state().get()));  // Its plans keep it alive.
   for (const auto& [name, view] : tensors) {
     const auto operand = std::ranges::find(operands_, name, &Operand::name);
     if (operand == operands_.end()) return {};

@@ -29,7 +29,7 @@ struct Operands {
 
   std::vector<float> zeros = std::vector<float>(tokens * dim), out = zeros, v;
   std::array<std::int64_t, 4> shape = {1, tokens, 1, dim};
-  std::array<DLTensor, 4> views{};
+  std::array<DLTensor, 4> views;
   std::array<attnjit_tensor, 4> named = {{{"q", &views[0]}, {"k", &views[1]}, {"v", &views[2]}, {"out", &views[3]}}};
 };
 
