@@ -172,11 +172,14 @@ class BlockedAlgorithm final : public TileAlgorithm {
 
   void pack(const KeyList& keys, bool with_values) const {
     kernel_.loop(keys.count, [&](const Value& key) {
-      const Scope scope = item_.scope.with(Var::h, item_.first_head).with(Var::k_idx, keys.k_idx[key]);
+      const Scope head = item_.scope.with(Var::h, item_.first_head);
       const auto convert = [&](const Cache& cache, const Pointer& target) {
         const Pointer row = cache.row(keys, key, kv_head());
-        kernel_.for_vectors(cache.dim,
-                            [&](const Value& d, int lanes) { (target + d).store(cache.load(scope, row, d, lanes)); });
+        const Scope scope = walk_.scope_of(cache, head, keys, key);
+        kernel_.for_vectors(cache.dim, [&](const Value& d, int lanes) {
+          const Value values = cache.load(scope, row, d, lanes);
+          (target + d).store(cache.row_scale.is(1) ? values : values * scope(cache.row_scale));
+        });
         return target + cache.dim;
       };
       Pointer target = keys_ + key * key_pitch_;

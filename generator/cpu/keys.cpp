@@ -19,6 +19,19 @@ Cache make_value_cache(Kernel& kernel) {
 /// The rows of a sparse work item differ only by head. Unless the mask does too, hidden keys are not even listed.
 bool masks_list(const Hooks& hooks) { return !hooks.mask.depends_on(uses(Var::h)); }
 
+/// This spares each head a look at the page table.
+bool lists_slots(const Hooks& hooks) {
+  return hooks.k_scale.depends_on(uses(Var::k_idx)) || hooks.v_scale.depends_on(uses(Var::k_idx));
+}
+
+/// A token's scales lie apart from its rows, where they would cost a miss of their own.
+void prefetch_scales(const Hooks& hooks, const Scope& key) {
+  for (const Expr node : schedule({hooks.k_scale, hooks.v_scale})) {
+    if (node->op == Op::load && node->type == Type::real && node.depends_on(uses(Var::k_idx)))
+      key.with(Var::d, 0).address(node).prefetch();
+  }
+}
+
 /// (b, h_lo, h_hi, q_lo, q_hi, k_lo, k_hi) to a tile class.
 Builder::Callable define_classify(Kernel& kernel) {
   static constexpr std::array inputs = {Var::b, Var::h_lo, Var::h_hi, Var::q_lo, Var::q_hi, Var::k_lo, Var::k_hi};
@@ -59,13 +72,18 @@ Builder::Callable define_seek(Kernel& kernel, const Builder::Callable& classify,
 
 }  // namespace
 
+Cache::Cache(RowLayout rows, int row_dim, Expr scale, int number)
+    : layout(rows), dim(row_dim), row_scale(scale), element_scale(scale.like(1)), index(number) {
+  if (scale.depends_on(uses(Var::d))) std::swap(row_scale, element_scale);
+}
+
 Pointer Cache::row(const KeyList& keys, const Value& key, const Value& kv_head) const {
   return layout.head(Pointer((keys.tokens + index * keys.capacity)[key], layout.element()), kv_head);
 }
 
 Value Cache::load(const Scope& scope, const Pointer& row, const Value& first, int lanes) const {
   const Value values = layout.load(row, first, lanes);
-  return scale.is(1) ? values : values * scope.with_elements(scale, first, lanes)(scale);
+  return element_scale.is(1) ? values : values * scope.with_elements(element_scale, first, lanes)(element_scale);
 }
 
 KeyWalk::KeyWalk(Kernel& kernel, const WorkItem& item, int tile_keys)
@@ -75,12 +93,11 @@ KeyWalk::KeyWalk(Kernel& kernel, const WorkItem& item, int tile_keys)
     classify_ = define_classify(kernel);
     seek_ = define_seek(kernel, classify_, tile_keys);
   }
-  key_caches_.push_back(
-      {RowLayout(kernel, "k", problem.k_format), problem.geometry.head_dim, kernel.hooks().k_scale, 0});
-  if (problem.geometry.pe_dim > 0) {
-    key_caches_.push_back(
-        {RowLayout(kernel, "k_pe", problem.dtype), problem.geometry.pe_dim, kernel.hooks().graph->real(1), 2});
-  }
+  key_caches_.emplace_back(RowLayout(kernel, "k", problem.k_format), problem.geometry.head_dim, kernel.hooks().k_scale,
+                           0);
+  if (problem.geometry.pe_dim > 0)
+    key_caches_.emplace_back(RowLayout(kernel, "k_pe", problem.dtype), problem.geometry.pe_dim,
+                             kernel.hooks().graph->real(1), 2);
 }
 
 std::vector<Cache> KeyWalk::stored_caches() const {
@@ -93,6 +110,16 @@ Value KeyWalk::classify(const Value& q_lo, const Value& q_hi, const Value& k_lo,
   if (kernel_->problem().modes().sparse)
     return kernel_->constant(masks_list(kernel_->hooks()) ? full : partial, Scalar::i64);
   return classify_({item_->b, item_->first_head, item_->first_head + (item_->tile.heads - 1), q_lo, q_hi, k_lo, k_hi});
+}
+
+Scope KeyWalk::scope_of(const Cache& cache, const Scope& head, const KeyList& keys, const Value& key) const {
+  if (cache.row_scale.constant() && cache.element_scale.constant()) return head;
+  const Hooks& hooks = kernel_->hooks();
+  Scope scope = head.with(Var::k_idx, keys.k_idx[key]);
+  if (lists_slots(hooks)) scope.bind(hooks.slot, (keys.k_idx + keys.capacity)[key]);
+  scope.hoist({cache.row_scale});
+  scope.hoist(invariants({cache.element_scale}, ~Uses{0}, uses(Var::d)));
+  return scope;
 }
 
 void KeyWalk::prefetch(const KeyList& keys, const Value& key, const Value& kv_head) const {
@@ -113,6 +140,10 @@ void KeyWalk::list_range(const Scope& scope, const Value& begin, const Value& en
     Scope key = scope.with(Var::k_idx, k_idx);
     key.hoist({hooks.key_outer, hooks.key_token});
     (keys.k_idx + count).store(k_idx);
+    if (lists_slots(hooks)) {
+      (keys.k_idx + keys.capacity + count).store(key(hooks.slot));
+      prefetch_scales(hooks, key.with(Var::h, item_->first_head));
+    }
     for (const Cache& cache : stored_caches()) {
       const Pointer token = cache.layout.token(key(hooks.key_outer), key(hooks.key_token));
       (keys.tokens + cache.index * keys.capacity + count).store(token.address());
@@ -125,6 +156,7 @@ void KeyWalk::pad(const KeyList& keys) const {
   const int lanes = kernel_->lanes();
   kernel_->loop(keys.count, ceil_div(keys.count, lanes) * lanes, 1, [&](const Value& spare) {
     (keys.k_idx + spare).store(keys.k_idx.load());
+    if (lists_slots(kernel_->hooks())) (keys.k_idx + keys.capacity + spare).store(keys.k_idx[keys.capacity]);
     for (const Cache& cache : stored_caches()) {
       const Pointer tokens = keys.tokens + cache.index * keys.capacity;
       (tokens + spare).store(tokens.load());
@@ -188,6 +220,9 @@ void KeyWalk::walk_list(const Value& split, const Value& splits, const Visitor& 
       const Value from = max(key_at_place_zero + first, begin);
       list_range(scope, from, min(key_at_place_zero + last, entry.index(hooks.listed_end)), wanted, keys, count);
     });
+    // Scattered rows each miss the TLB too. Those misses overlap only if they are asked for in a burst.
+    const Value kv_head = item_->first_head / kernel.problem().geometry.group();
+    kernel.loop(count, [&](const Value& key) { prefetch(keys, key, kv_head); });
   };
   const Value begin = tiles * split / splits;
   visit_tiles(begin, tiles * (split + 1) / splits, std::identity(), list, visit);
@@ -198,10 +233,10 @@ void KeyWalk::visit_tiles(const Value& first, const Value& end, const std::funct
                           const Lister& list, const Visitor& visit) const {
   Kernel& kernel = *kernel_;
   const int capacity = static_cast<int>(round_up(tile_keys_, kernel.lanes()));
-  const Pointer k_idx = kernel.local(Scalar::i32, std::int64_t{2} * capacity);
+  const Pointer k_idx = kernel.local(Scalar::i32, std::int64_t{4} * capacity);
   const Pointer tokens = kernel.local(Scalar::ptr, std::int64_t{2} * most_caches * capacity);
   const auto list_in = [&](const Value& half, const Value& count) {
-    return KeyList{count, k_idx + half * capacity, tokens + half * (most_caches * capacity), capacity};
+    return KeyList{count, k_idx + half * (2 * capacity), tokens + half * (most_caches * capacity), capacity};
   };
   Variable tile = kernel.variable(first);
   Variable half = kernel.variable(0);

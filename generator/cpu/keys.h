@@ -13,7 +13,7 @@ namespace attnjit::cpu {
 /// Beyond `count`, up to a whole vector, the list repeats its first key.
 struct KeyList {
   Value count;
-  Pointer k_idx;   ///< i32
+  Pointer k_idx;   ///< i32. If a cache's scale needs them, the keys' slots follow at `capacity`.
   Pointer tokens;  ///< For each cache, the address of each key's token.
   int capacity;
 
@@ -23,13 +23,16 @@ struct KeyList {
 
 /// One of `k`, `k_pe` and `v`.
 struct Cache {
+  Cache(RowLayout rows, int row_dim, Expr scale, int number);
+
   RowLayout layout;
   int dim;
-  Expr scale;
+  // One of these is the cache's scale, and the other is 1. A whole row's can wait until its elements are summed.
+  Expr row_scale, element_scale;
   int index;  ///< Among the caches.
 
   Pointer row(const KeyList& keys, const Value& key, const Value& kv_head) const;
-  /// Decoded and scaled. `scope` knows `h` and `k_idx`.
+  /// Decoded, and times `element_scale`. `scope` is from `KeyWalk::scope_of`.
   Value load(const Scope& scope, const Pointer& row, const Value& first, int lanes) const;
 };
 
@@ -49,6 +52,8 @@ class KeyWalk {
 
   /// The `TileClass` of the item's heads over these queries and keys, ends included.
   Value classify(const Value& q_lo, const Value& q_hi, const Value& k_lo, const Value& k_hi) const;
+  /// For the scales of one key of `cache`. `head` knows `h`.
+  Scope scope_of(const Cache& cache, const Scope& head, const KeyList& keys, const Value& key) const;
   void prefetch(const KeyList& keys, const Value& key, const Value& kv_head) const;
   /// Visits this split's share of the tiles that are not empty. `upcoming` is for prefetching only: its addresses may
   /// be anything. No block of an indexer is split.

@@ -173,7 +173,7 @@ class StreamingAlgorithm final : public TileAlgorithm {
     std::vector<Scope> scopes;
     for (int j = 0; j < streams_.block_keys; ++j) {
       rows.push_back(cache.row(block.keys, key + j, block.kv_head));
-      scopes.push_back(block.scope.with(Var::k_idx, block.keys.k_idx[key + j]));
+      scopes.push_back(walk_.scope_of(cache, block.scope, block.keys, key + j));
       prefetch(block, cache, key + j);
     }
     const int step = largest_divisor(cache.dim / lanes(), std::max(quant_block / lanes(), 1)) * lanes();
@@ -188,6 +188,9 @@ class StreamingAlgorithm final : public TileAlgorithm {
         }
       }
     });
+    // Only `k` has a scale, and it is the first part.
+    if (cache.row_scale.is(1)) return;
+    for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = sums[i] * scopes[i % scopes.size()](cache.row_scale);
   }
 
   void multiply_keys(const Block& block) const {
@@ -258,7 +261,16 @@ class StreamingAlgorithm final : public TileAlgorithm {
     const int step = vectors * lanes();
     const int chunks = value_dim_ / step;
     std::vector<Pointer> rows;
-    for (int key = 0; key < streams_.run; ++key) rows.push_back(cache.row(block.keys, key, block.kv_head));
+    std::vector<Scope> scopes;
+    for (int key = 0; key < streams_.run; ++key) {
+      rows.push_back(cache.row(block.keys, key, block.kv_head));
+      scopes.push_back(walk_.scope_of(cache, block.scope, block.keys, key));
+      if (cache.row_scale.is(1)) continue;
+      for (int row = 0; row < streams_.block_rows; ++row) {
+        const Pointer weight = block.scores + (key + row * score_pitch_);
+        weight.store(weight.load() * scopes.back()(cache.row_scale));
+      }
+    }
     kernel_.loop(chunks, [&](const Value& chunk) {
       if (!kernel_.problem().modes().value_is_key) {
         const auto share = static_cast<int>(attnjit::ceil_div(streams_.run, chunks));
@@ -270,10 +282,9 @@ class StreamingAlgorithm final : public TileAlgorithm {
       std::vector<Value> sums;
       for (int i = 0; i < streams_.block_rows * vectors; ++i) sums.push_back(output_of(i).load(lanes()));
       for (std::size_t key = 0; key < rows.size(); ++key) {
-        const Scope scope = cache.scale.is(1) ? block.scope : block.scope.with(Var::k_idx, block.keys.k_idx[key]);
         std::vector<Value> elements;
         for (int vector = 0; vector < vectors; ++vector)
-          elements.push_back(cache.load(scope, rows[key], d + vector * lanes(), lanes()));
+          elements.push_back(cache.load(scopes[key], rows[key], d + vector * lanes(), lanes()));
         auto sum = sums.begin();
         for (int row = 0; row < streams_.block_rows; ++row) {
           const Value weight = block.scores[static_cast<int>(key) + row * score_pitch_].broadcast(lanes());
