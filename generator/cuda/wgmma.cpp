@@ -5,6 +5,7 @@
 #include "generator/cuda/tensor_cores.h"
 #include "generator/cuda/tensor_maps.h"
 #include "generator/cuda/wgmma_blocking.h"
+#include "generator/cuda/wgmma_cost.h"
 #include "generator/cuda/wgmma_instructions.h"
 #include "support/errors.h"
 
@@ -53,7 +54,8 @@ void add_kernel(Source& source, const Blocking& blocking, const Config& config, 
   add_tensor_core_skeletons(source, config["slack"]);
   source.add(wgmma_functions(problem.dtype, blocking.tile_keys));
   if (blocking.group_columns != blocking.tile_keys) source.add(wgmma_functions(problem.dtype, blocking.group_columns));
-  for (const char* skeleton : {"hopper.cuh", "wgmma_rings.cuh", "wgmma_producer.cuh", "wgmma_consumer.cuh"})
+  for (const char* skeleton :
+       {"hopper.cuh", "wgmma_rings.cuh", "wgmma_loads.cuh", "wgmma_producer.cuh", "wgmma_consumer.cuh"})
     source.add_skeleton(skeleton);
   source.add_skeleton(name + ".cuh");
 }
@@ -77,6 +79,7 @@ class WgmmaFamily final : public Family {
     const Geometry& geometry = request.problem.geometry;
     const bool decode = request.phase == Phase::decode;
     std::vector<Knob> knobs = splitting_knobs(request);
+    std::ranges::sort(knobs.front().swept);  // A multiprocessor holds one block, so one part for each comes first.
     knobs.insert(knobs.end(), {switch_knob("persistent", {1}),
                                switch_knob("pack_heads", {1}),
                                switch_knob("tma_load", {1}),
@@ -120,12 +123,8 @@ class WgmmaFamily final : public Family {
     return shared_memory_objection(request.target, blocking.shared_bytes());
   }
 
-  /// A multiprocessor's cycles for one row and one key.
   double cost(const Request& request, const Config& config) const override {
-    const Blocking blocking(request, config);
-    const double useful_rows = request.phase == Phase::decode ? blocking.rows.heads : blocking.rows.rows();
-    return 1.0 / useful_rows + 1.0 / blocking.tile_keys / 4 + (blocking.consumers == 3 ? 0.01 : 0) +
-           (blocking.overlaps_softmax ? 0 : 0.01);
+    return wgmma_cost(request, Blocking(request, config));
   }
 
   TileExtents tile(const Request& request, const Config& config) const override {
