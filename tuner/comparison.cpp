@@ -54,9 +54,9 @@ Vector decoded(Format format, const HostTensor& tensor, const Dims& position, st
 
 /// No stored value may lie further from the exact one than the reference's rounding does, but for the error of f32
 /// arithmetic, which can tip a tie. The error is that excess.
-Deviation compare_rounded(const Expectation& expected, const Unrounded& unrounded, const HostTensors& outputs) {
+Deviation compare_rounded(const Expectation& expected, const Unrounded& unrounded, const HostTensors& outputs,
+                          double tolerance) {
   const Format format = unrounded.format;
-  const double slack = is_block_format(format) ? 2e-3 : 1e-4;  // A block's scale is itself rounded to f16.
   Vector exact = unrounded.values;
   if (unrounded.scale) {
     const double scale = read_values(outputs.at(unrounded.scale->first), unrounded.scale->second, 1)[0];
@@ -73,7 +73,7 @@ Deviation compare_rounded(const Expectation& expected, const Unrounded& unrounde
   for (std::size_t i = 0; i < exact.size(); ++i) {
     if (actual[i] == nearest[i] || std::isnan(exact[i])) continue;
     const double excess = (std::abs(actual[i] - exact[i]) - std::abs(nearest[i] - exact[i])) / size;
-    if (!(excess <= slack))
+    if (!(excess <= tolerance))
       return {excess, fmt::format("holds {:.6g} as its value {}, where {:.6g} rounds to {:.6g}", actual[i], i, exact[i],
                                   nearest[i])};
     error = std::max(error, excess);
@@ -130,7 +130,7 @@ Deviation compare_choice(const Expectation& expected, const std::vector<RankedBl
 
 Deviation compare(const Expectation& expected, const HostTensors& outputs, double tolerance) {
   if (expected.ranking) return compare_choice(expected, *expected.ranking, outputs, tolerance);
-  if (expected.unrounded) return compare_rounded(expected, *expected.unrounded, outputs);
+  if (expected.unrounded) return compare_rounded(expected, *expected.unrounded, outputs, tolerance);
   // Scores come in the order of the indices, and are judged with them.
   return expected.output == "scores" ? Deviation() : compare_floats(expected, outputs, tolerance);
 }

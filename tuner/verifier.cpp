@@ -15,6 +15,8 @@ namespace {
 
 double tolerance_of(const Problem& problem) {
   const std::array formats = {problem.dtype, problem.k_format, problem.v_format, problem.out_format};
+  // Only f32 arithmetic comes before the rounding into a cache, but a block's scale is itself rounded to f16.
+  if (problem.modes().kind == Kind::append) return std::ranges::any_of(formats, is_block_format) ? 2e-3 : 1e-4;
   if (std::ranges::count(formats, Format::bf16) != 0) return 2e-2;
   return std::ranges::count(formats, Format::f32) == std::ssize(formats) ? 1e-4 : 2.5e-3;
 }

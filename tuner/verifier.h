@@ -27,7 +27,7 @@ class Verifier {
 
   std::int64_t checked_rows() const { return checked_rows_; }
   std::int64_t total_rows() const { return total_rows_; }
-  /// 1e-4 for f32, 2.5e-3 for f16 and 2e-2 for bf16, by the coarsest type involved.
+  /// 1e-4 for f32, 2.5e-3 for f16 and 2e-2 for bf16, by the coarsest type involved. `append` has its own.
   double tolerance() const { return tolerance_; }
 
  private:

@@ -19,6 +19,8 @@ namespace {
 
 using Counts = std::vector<std::int64_t>;
 
+constexpr int usual_heads = 32;
+
 Spec with_dims(const Spec& spec, const KnownDims& dims) {
   const Definition& definition = *spec.definition();
   Overrides overrides = definition.overrides;
@@ -27,6 +29,19 @@ Spec with_dims(const Spec& spec, const KnownDims& dims) {
   }
   return overrides == definition.overrides ? spec
                                            : Spec::parse(definition.sources.front().text, overrides, spec.name());
+}
+
+/// The kinds without queries cannot tell some dims from their tensors, and a tuning's key must not hold those.
+Signature as_tensors_show(const Definition& definition, const Signature& signature) {
+  const Kind kind = definition.modes.kind;
+  if (kind == Kind::attention || kind == Kind::indexer) return signature;
+  const Geometry& geometry = signature.geometry;
+  KnownDims shown = {{"head_dim", geometry.head_dim}};
+  if (kind != Kind::append) return make_signature(definition, signature.dtype, shown, {{"heads", 1}});
+  shown.emplace("kv_heads", geometry.kv_heads);
+  if (!definition.modes.value_is_key) shown.emplace("value_dim", geometry.value_dim);
+  if (geometry.page_size > 0) shown.emplace("page_size", geometry.page_size);
+  return make_signature(definition, signature.dtype, shown);
 }
 
 Counts running_totals(const Counts& counts) {
@@ -57,7 +72,8 @@ class Synthesiser final : public Environment {
                                  ? 3
                                  : std::min<std::int64_t>(ceil_div(shape.kv_len, 2 * problem.geometry.block),
                                                           ceil_div(2048, problem.geometry.block));
-    const Counts inner = {shape.batch, shape.q_len, problem.geometry.heads};
+    const Counts inner = {shape.batch, shape.q_len,
+                          shape.dims.contains("heads") ? shape.dims.at("heads") : usual_heads};
     for (std::size_t axis = 0; axis < inner.size(); ++axis)
       symbols_[static_cast<Symbol>(static_cast<std::size_t>(Symbol::first_inner) + axis)] = inner[axis];
     if (problem.index_of("page_table") >= 0) pages_ = permutation(symbols_[Symbol::pages]);
@@ -266,9 +282,10 @@ Problem make_problem(const Spec& spec, const Shape& shape, Lengths lengths, std:
   const auto definition = with_dims(spec, shape.dims).definition();
   KnownDims fallback = {{"head_dim", 128}, {"page_size", 16}};
   const auto stated = [&](const char* name) { return shape.dims.contains(name) || definition->dims.contains(name); };
-  if (!stated("heads") && !stated("kv_heads")) fallback.insert({{"heads", 32}, {"kv_heads", 8}});
-  Problem problem(definition,
-                  make_signature(*definition, definition->modes.dtype.value_or(Format::bf16), shape.dims, fallback));
+  if (!stated("heads") && !stated("kv_heads")) fallback.insert({{"heads", usual_heads}, {"kv_heads", 8}});
+  const Signature signature =
+      make_signature(*definition, definition->modes.dtype.value_or(Format::bf16), shape.dims, fallback);
+  Problem problem(definition, as_tensors_show(*definition, signature));
   problem.row_alignment = alignment;
   const Modes& modes = problem.modes();
   const bool uneven = lengths == Lengths::uneven;
