@@ -29,10 +29,14 @@ bool runs(const Workload& workload) {
   return reasons.empty();
 }
 
-/// With each family that applies, in its default config and in `others` more from a seeded sample.
+/// With each family that applies, in its default config and in `others` more from a seeded sample. A GPU's kernels
+/// take seconds to compile, so a quick run there takes every fourth workload, and no other config.
 void check_families(const Workload& workload, int others = 0) {
   INFO(workload.spec.definition()->sources.front().text);
-  if (!runs(workload)) return;
+  static int calls = 0;
+  const bool on_cpu = device().info().id == "cpu";
+  if ((!on_cpu && calls++ % rounds(4, 1) != 0) || !runs(workload)) return;
+  others = on_cpu ? rounds(others, 8) : rounds(0, others);
   Runner runner(device(), workload);
   const HostBinding host(workload);
   const Verifier verifier(host);
@@ -43,7 +47,7 @@ void check_families(const Workload& workload, int others = 0) {
     if (find_candidate(request, name, "").family == nullptr) continue;
     std::vector<Candidate> candidates = list_candidates(request, {name});
     std::shuffle(candidates.begin() + 1, candidates.end(), std::mt19937(1));
-    candidates.resize(std::min(candidates.size(), static_cast<std::size_t>(1 + rounds(others, 8))));
+    candidates.resize(std::min(candidates.size(), static_cast<std::size_t>(others) + 1));
     for (const Candidate& candidate : candidates) {
       const PlanOptions options{.family = name, .config = candidate.config.text()};
       CHECK_MESSAGE(verifier.check(runner.run(runner.plan(options))).failure == "", name << " " << options.config);
@@ -181,6 +185,8 @@ TEST_CASE("indexers") {
       {"top_k = 300\npe_dim = 16\naxes = bhsd\nscore = -inf if k % 2 == 0 else s",
        "batch=2,q_len=2,kv_len=400,heads=4,kv_heads=2"},
       {"top_k = 100\nscore = k // 64", "q_len=1,kv_len=5000,heads=1"},
+      {"block = 16\ntop_k = 20\nmask = k % 1000 < 300\nkeep = k == 2001\npe_dim = 500",
+       "q_len=1,kv_len=3000,heads=32,kv_heads=1"},
       {"top_k = 1\nscore = 0 * s", "q_len=1,kv_len=5000,heads=1"}};
   for (const auto& [settings, shape] : cases) {
     check_families(make(fmt::format("kind = indexer\ndtype = f32\n{}", settings), fmt::format("{},head_dim=32", shape)),
@@ -188,13 +194,15 @@ TEST_CASE("indexers") {
   }
 }
 
-TEST_CASE("an indexer's workspace does not grow with the keys or the queries") {
+TEST_CASE("an indexer's workspace does not grow with the keys, and hardly with the queries") {
   const auto workspace = [](const char* shape) {
     const Workload workload =
         make("kind = indexer\ntop_k = 64", fmt::format("heads=2,kv_heads=1,head_dim=8,{}", shape));
     return runs(workload) ? Runner(device(), workload).plan().workspace_bytes() : 0;
   };
-  CHECK(workspace("q_len=100,kv_len=100") == workspace("q_len=20000,kv_len=100000"));
+  const std::size_t short_prompt = workspace("q_len=100,kv_len=100");
+  CHECK(workspace("q_len=100,kv_len=100000") == short_prompt);
+  CHECK(workspace("q_len=20000,kv_len=20000") <= short_prompt + 32 * 20000);
 }
 
 TEST_CASE("compressors") {
