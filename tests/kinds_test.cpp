@@ -286,10 +286,11 @@ TEST_CASE("append normalises, turns and scales") {
 }
 
 TEST_CASE("every kind takes any strides") {
+  const char* append =
+      "kind = append\ntensor t: float[_, 2]\nk_dtype = e4m3\nv_dtype = q4_0\n"
+      "k_scale = t[slot, d // 16]\nappend_scales = absmax";
   for (const char* spec : {"sparse = true\nblock = 2", "kind = indexer\ntop_k = 5",
-                           "kind = compressor\nblock = 2\noverlap = true", "kind = merge",
-                           "kind = append\ntensor t: float[_, 2]\nk_dtype = e4m3\nv_dtype = q4_0\nk_scale = t[slot, d "
-                           "// 16]\nappend_scales = absmax"}) {
+                           "kind = compressor\nblock = 2\noverlap = true", "kind = merge", append}) {
     const Workload workload = make(spec, "batch=2,q_len=6,kv_len=30,heads=2,head_dim=32", Lengths::equal);
     if (runs(workload)) CHECK_MESSAGE(mismatch_with_reversed_rows(workload) == "", std::string(spec));
   }
