@@ -2,7 +2,8 @@
 
 DEVICE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
-// Lane 0's value. The compiler then knows that all lanes agree, and keeps it in a uniform register.
+// Lane 0's value, on which the compiler then knows that all lanes agree. One branch that it takes to be divergent, with
+// a shuffle or a barrier inside, costs a consumer its uniform registers, and so several instructions for each wgmma.
 template <class T>
 DEVICE T uniform(T value) {
   return __shfl_sync(all_lanes, value, 0);

@@ -30,7 +30,7 @@ class StagedOutput {
 
   // A box is stored whole, so all of its rows must be the item's.
   static DEVICE bool applies(const Arguments& arguments, const WorkItem& item, int first_row) {
-    return has_maps(arguments) && item.parts == 1 && first_row + 16 <= item.rows();
+    return uniform(has_maps(arguments) && item.parts == 1 && first_row + 16 <= item.rows());
   }
 
   template <class Format = OutFormat>

@@ -96,7 +96,7 @@ class Queries {
     const int rows = item.rows() - first_row;
     if constexpr (prepares_queries) {
 #pragma unroll 2
-      for (int row = warp_row(); row < min(warp_row() + 16, rows); ++row)
+      for (int row = uniform(warp_row()), end = uniform(min(row + 16, rows)); row < end; ++row)
         prepare_query(arguments, item, first_row + row, SharedRow<block_rows>{tile_, row});
       __syncwarp();
     }
