@@ -72,8 +72,9 @@ Program build_attention(const Request& request, const Config& config, const std:
 
   const Tiling tiling(request.problem, shape.rows);
   const Splitting splitting(request, config, tiling);
+  const std::int64_t softmax_bytes = std::int64_t{shape.rows.rows()} * (request.problem.geometry.value_dim + 2) * 4;
   const std::int64_t slot_bytes =
-      std::int64_t{tiling.head_tiles} * shape.rows.rows() * (request.problem.geometry.value_dim + 2) * 4;
+      tiling.head_tiles * (shape.own_merge.add_kernel ? shape.own_merge.state_bytes : softmax_bytes);
   const Size partials = program.reserve(splitting.slots * slot_bytes);
   const Size schedule = program.reserve(splitting.enabled ? tiling.token_tiles * schedule_record_bytes : 0);
   const Size counter = program.reserve(shape.is_persistent ? sizeof(std::uint64_t) : 0);
@@ -126,7 +127,9 @@ Program build_attention(const Request& request, const Config& config, const std:
     });
   }
   add_step(name, blocks, shape.threads, shape.shared_bytes, add_kernel);
-  if (splitting.enabled) {
+  if (splitting.enabled && shape.own_merge.add_kernel) {
+    add_step("merge", scheduled_items, shape.threads, shape.shared_bytes, shape.own_merge.add_kernel);
+  } else if (splitting.enabled) {
     const int merge_threads = 32 * std::clamp(shape.rows.heads / 4, 4, 16);
     add_step("merge", scheduled_items, merge_threads, 0, [](Source& source) { source.add_skeleton("merge.cuh"); });
   }

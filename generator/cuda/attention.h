@@ -16,6 +16,11 @@ struct AttentionShape {
   int threads;
   int shared_bytes;
   bool is_persistent = false;  ///< One block for each multiprocessor draws work items until there are none.
+  /// For a kernel whose parts leave something other than softmax states. Its merge gets the same threads and memory.
+  struct {
+    std::int64_t state_bytes = 0;  ///< Of a work item.
+    std::function<void(Source&)> add_kernel;
+  } own_merge{};
 };
 
 /// At most `rows` rows, of at most `heads` heads of one group. Under `sparse` each token has keys of its own.

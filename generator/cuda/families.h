@@ -12,5 +12,10 @@ const Family& wide_wgmma_family();
 const Family& mma_family();
 /// Plain f32 arithmetic, for any format, head size and strides.
 const Family& portable_family();
+/// `append`, `compressor` and `merge`.
+const Family& rowwise_family();
+/// These two are in plain f32 arithmetic.
+const Family& indexer_family();
+const Family& sparsemax_family();
 
 }  // namespace attnjit::cuda

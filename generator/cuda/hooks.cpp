@@ -113,7 +113,8 @@ class HookPrinter {
   Fields sequence_, row_;
 };
 
-/// An absent tensor gets a null accessor, which the skeletons never use.
+}  // namespace
+
 void add_rows(Source& source, std::string_view accessor, std::string_view name, Format format) {
   const Problem& problem = source.context().problem;
   const std::string type = fmt::format("Rows<{}>", format_type(format));
@@ -133,8 +134,6 @@ void add_rows(Source& source, std::string_view accessor, std::string_view name, 
   source.add(
       fmt::format("DEVICE {} {}_rows(const Arguments& arguments) {{ return {{{}}}; }}\n", type, accessor, fields));
 }
-
-}  // namespace
 
 void add_hooks(Source& source) {
   const Problem& problem = source.context().problem;
@@ -157,7 +156,7 @@ void add_hooks(Source& source) {
   source.add_flag("has_sink", bool(hooks.sink));
   source.add_flag("has_q_norm", bool(hooks.q_norm));
   source.add_flag("has_lse", problem.has("lse"));
-  source.add_flag("out_is_aligned", problem.operand("out").stride_class == StrideClass::aligned);
+  source.add_flag("out_is_aligned", problem.has("out") && problem.operand("out").stride_class == StrideClass::aligned);
   source.add(
       fmt::format("using QFormat = {};\nusing KeyFormat = {};\nusing ValueFormat = {};\nusing OutFormat = {};\n\n",
                   format_type(problem.dtype), format_type(problem.k_format), format_type(problem.v_format),

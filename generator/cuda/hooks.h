@@ -8,4 +8,7 @@ namespace attnjit::cuda {
 /// on the row, is computed once into a `Sequence` or a `Row`.
 void add_hooks(Source& source);
 
+/// Prints the function `ACCESSOR_rows`. An absent tensor gets null rows, which the skeletons never use.
+void add_rows(Source& source, std::string_view accessor, std::string_view name, Format format);
+
 }  // namespace attnjit::cuda

@@ -71,6 +71,7 @@ class PortableFamily final : public Family {
                            {blocking.rows, tile_keys, 32 * blocking.warps, blocking.shared_bytes}, [&](Source& source) {
                              source.add_constant("slice_width", blocking.slice);
                              source.add_skeleton("queries.cuh");
+                             source.add_skeleton("float_queries.cuh");
                              source.add_skeleton("portable.cuh");
                            });
   }

@@ -3,7 +3,6 @@
 
 constexpr int warp_rows = ceil_div(tile_rows, threads / 32);
 constexpr int padded_rows = warp_rows * (threads / 32);
-constexpr int depth = head_dim + pe_dim;
 constexpr int lane_elements = ceil_div(value_dim, 32);
 static_assert(tile_keys == 32 && slice_width % 32 == 0);
 
@@ -13,31 +12,6 @@ struct Shared {
   float queries[padded_rows][depth];
 };
 static_assert(sizeof(Shared) == shared_bytes);
-
-struct StoredQuery {
-  DEVICE float get(int d) const { return elements[d]; }
-  DEVICE void set(int d, float value) const { elements[d] = value; }
-
-  float* elements;
-};
-
-// One warp loads, prepares and scales a row.
-DEVICE void load_query(const Arguments& arguments, const WorkItem& item, int r, float* query) {
-  const auto q = q_rows(arguments);
-  const auto q_pe = q_pe_rows(arguments);
-  for (int d = lane_index(); d < depth; d += 32) {
-    query[d] = !item.is_active(r) ? 0
-               : d < head_dim     ? q.load(item.row_in(q, r), d)
-                                  : q_pe.load(item.row_in(q_pe, r), d - head_dim);
-  }
-  if constexpr (prepares_queries) {
-    __syncwarp();
-    prepare_query(arguments, item, r, StoredQuery{query});
-    __syncwarp();
-  }
-  const float factor = scale(arguments, item.tile.sequence, item.row(arguments, r));
-  for (int d = lane_index(); d < depth; d += 32) query[d] *= factor;
-}
 
 // Fills the slice with `element(k_idx, d)` for `d` from `first` and below `limit`, and with zeros for absent keys.
 template <class Element>

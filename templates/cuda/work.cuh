@@ -3,10 +3,14 @@
 constexpr int tile_rows = tile_tokens * tile_heads;
 constexpr int head_tiles = heads / tile_heads;
 
-// Under `sparse` a tile has one token, and tiles of keys are cut from its list, in which an entry has `listed_block`
-// places.
-DEVICE int listed_keys(const Arguments& arguments) {
-  return min(i64(list_length(arguments)) * listed_block, i64(int_max - 512));
+// Under `sparse` a tile has one token, and tiles of keys are cut from its list, in which an entry has this many
+// places. It is a constant unless a block could dwarf the sequence.
+DEVICE int entry_places(const Sequence& sequence) {
+  return listed_block <= 1024 ? listed_block : max(min(sequence.kv_len - sequence.first_key, listed_block), 1);
+}
+
+DEVICE int listed_keys(const Arguments& arguments, const Sequence& sequence) {
+  return min(i64(list_length(arguments)) * entry_places(sequence), i64(int_max - 512));
 }
 
 // Up to `tile_tokens` tokens of one sequence.
@@ -40,7 +44,7 @@ struct TokenTile {
   DEVICE int begin_tile() const { return is_sparse ? 0 : sequence.first_key / tile_keys; }
   DEVICE int end_tile(const Arguments& arguments) const {
     if (q_lo() > q_hi() || sequence.first_key >= sequence.kv_len) return begin_tile();
-    return ceil_div(is_sparse ? listed_keys(arguments) : sequence.kv_len, tile_keys);
+    return ceil_div(is_sparse ? listed_keys(arguments, sequence) : sequence.kv_len, tile_keys);
   }
 
   // Of the key tiles from `begin` up to `end`. A tile that sticks out of the sequence is never full.
@@ -195,8 +199,8 @@ class KeyWalk {
 DEVICE int key_at(const Arguments& arguments, const WorkItem& item, int place) {
   if constexpr (!is_sparse) return place;
   const Sequence& sequence = item.tile.sequence;
-  const int entry = u32(place) / listed_block;
-  const int offset = u32(place) % listed_block;
+  const int entry = u32(place) / entry_places(sequence);
+  const int offset = u32(place) % entry_places(sequence);
   const int begin = listed_begin(arguments, sequence, item.first_head, item.query(0), entry);
   const int end = listed_end(arguments, sequence, item.first_head, item.query(0), entry);
   return entry < list_length(arguments) && offset < end - begin ? begin + offset : -1;
