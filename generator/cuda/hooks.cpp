@@ -47,6 +47,7 @@ class HookPrinter {
     function("logit_factor", "", graph_.real(logit.factor.value_or(1)), Given::nothing);
     source_->add_flag("has_logit_factor", logit.factor.has_value());
     function("mask", "int k_idx", hooks_.mask, Given::row);
+    print_mask_by_key();
     function("out_scale", "int d", hooks_.out_scale, Given::row);
     // A skeleton names every hook, but an idle one may read tensors that were not passed.
     const bool rope = source_->context().problem.modes().rope != Rope::none;
@@ -73,6 +74,26 @@ class HookPrinter {
 
  private:
   enum class Given : std::uint8_t { nothing, sequence, row };
+
+  /// What the mask reads of a key alone, one lane can load for the whole warp.
+  void print_mask_by_key() {
+    Fields loads;
+    graph_.import(hooks_.mask, [&](Expr node, const std::vector<Expr>&) {
+      if (node->op == Op::load && node.depends_on(uses(Var::k_idx)) && !node.depends_on(row_variables))
+        add_unnamed(loads, {node});
+      return Expr();
+    });
+    record("MaskKey", "load_mask_key", "int k_idx", loads, Given::sequence);
+    std::string shuffled;
+    for (const auto& [field, expr] : loads)
+      shuffled += fmt::format("{}(__shfl_sync(all_lanes, key.{}, lane)), ", name_of(expr->type), field);
+    source_->add(
+        fmt::format("\nDEVICE MaskKey from_lane(const MaskKey& key, int lane) {{ return {{{}}}; }}\n", shuffled));
+    define("bool", "mask", "int k_idx, const MaskKey& key", Given::row, [&](ExprPrinter& printer) {
+      for (const auto& [field, expr] : loads) printer.bind(expr, "key." + field);
+      return printer.print(hooks_.mask);
+    });
+  }
 
   void define(std::string_view type, std::string_view name, std::string_view parameters, Given given,
               const std::function<std::string(ExprPrinter&)>& result) {
