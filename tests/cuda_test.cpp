@@ -3,18 +3,17 @@
 #ifdef ATTNJIT_TEST_CUDA
 
 #include <algorithm>
+#include <cstdlib>
 
 #include <doctest/doctest.h>
 
 #include "generator/candidates.h"
 #include "generator/kernel/context.h"
-#include "runtime/cuda/driver.h"
 #include "runtime/cuda/nvrtc.h"
 #include "runtime/device_state.h"
 #include "support/errors.h"
-#include "tests/helpers.h"
-#include "tuner/runner.h"
-#include "tuner/verifier.h"
+#include "support/files.h"
+#include "tests/cuda_helpers.h"
 
 namespace attnjit::test {
 namespace {
@@ -24,7 +23,8 @@ constexpr std::array capabilities = {75, 80, 89, 90, 100, 120};
 struct Compiled {
   std::string family;
   std::string description;
-  std::string log;
+  std::string log{};
+  std::string cubin{};
 };
 
 /// The family's own kernel in its default config. `whole` compiles the steps around it too.
@@ -39,17 +39,68 @@ Compiled compile_default(const std::string& name, Overrides overrides, const std
   const Candidate candidate = list_candidates(request).front();
   Compiled compiled{
       std::string(candidate.family->name()),
-      fmt::format("{} {} {} {} {}", name, shape, target.architecture, name_of(phase), candidate.config.text()), ""};
+      fmt::format("{} {} {} {} {}", name, shape, target.architecture, name_of(phase), candidate.config.text())};
   for (const Step& step : candidate.family->build(request, candidate.config).steps) {
-    if (step.name == compiled.family) compiled.log = nvrtc.compile(step.source, target.architecture).log;
-    if (step.name != compiled.family && whole) nvrtc.compile(step.source, target.architecture);
+    if (step.name == compiled.family) {
+      const auto result = nvrtc.compile(step.source, target.architecture);
+      compiled.log = result.log;
+      compiled.cubin = result.cubin;
+    } else if (whole) {
+      nvrtc.compile(step.source, target.architecture);
+    }
   }
   return compiled;
 }
 
-void upload(const Runner& runner, const Workload& workload, const char* name) {
-  const HostTensor& tensor = workload.inputs.at(name);
-  device().upload(runner.tensors().find(name)->data, tensor.bytes().data(), tensor.bytes().size());
+std::string disassemble(const std::string& cubin) {
+  const ScratchFolder folder;
+  write_file(folder.path / "kernel.cubin", {cubin});
+  const std::string command = fmt::format("cd '{}' && nvdisasm -c kernel.cubin > kernel.sass", folder.path.string());
+  REQUIRE_MESSAGE(std::system(command.c_str()) == 0, "nvdisasm must be on the path");
+  return read_file(folder.path / "kernel.sass");
+}
+
+int occurrences(std::string_view part, std::string_view text) {
+  int count = 0;
+  for (std::size_t at = text.find(part); at != std::string_view::npos; at = text.find(part, at + 1)) ++count;
+  return count;
+}
+
+/// Where ptxas cannot prove that accumulators are left alone in flight, it waits after every product.
+bool is_serialised(const std::string& cubin) {
+  const std::string code = disassemble(cubin);
+  const int products = occurrences("HGMMA", code);
+  REQUIRE(products > 0);
+  return 2 * occurrences("WARPGROUP.DEPBAR", code) > products;
+}
+
+struct Benchmark {
+  const char* spec;
+  Overrides overrides;
+  const char* shape;
+  Phase phase;
+  const char* hopper_family;  ///< Empty where any will do.
+};
+
+std::vector<Benchmark> benchmarks() {
+  const Overrides paged = {{"kv_layout", "paged"}};
+  return {{"causal", {}, "", Phase::prefill, "wgmma"},
+          {"causal", {}, "head_dim=64", Phase::prefill, "wgmma"},
+          {"causal", {}, "head_dim=256", Phase::prefill, "wgmma"},
+          {"plain", {}, "", Phase::prefill, "wgmma"},
+          {"window-softcap", {}, "", Phase::prefill, "wgmma"},
+          {"documents", {}, "", Phase::prefill, "wgmma"},
+          {"causal", paged, "", Phase::decode, ""},
+          {"deepseek-v3-mla", paged, "heads=16", Phase::decode, "wgmma_wide"},
+          {"deepseek-v3-mla", paged, "", Phase::decode, "wgmma_wide"}};
+}
+
+Compiled check_spills_nothing(const Benchmark& benchmark, int capability) {
+  Compiled compiled =
+      compile_default(benchmark.spec, benchmark.overrides, benchmark.shape, capability, benchmark.phase, false);
+  const bool clean = occurrences(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads", compiled.log) > 0;
+  CHECK_MESSAGE(clean, compiled.description << "\n" << compiled.log);
+  return compiled;
 }
 
 }  // namespace
@@ -68,36 +119,53 @@ TEST_CASE("built-in specs compile for tensor cores") {
       const Phase phase = pick / capabilities.size() % 2 == 0 ? Phase::prefill : Phase::decode;
       const Compiled compiled =
           compile_default(names[i], {}, "", capabilities[pick % capabilities.size()], phase, i % 5 == 0);
-      CHECK_MESSAGE(compiled.family == "mma", compiled.description);
+      CHECK_MESSAGE(occurrences("mma", compiled.family) == 1, compiled.description);
     }
   }
 }
 
 TEST_CASE("the default configs of the benchmark shapes spill nothing") {
-  struct Benchmark {
-    const char* spec;
-    Overrides overrides;
-    const char* shape;
-    Phase phase;
-  };
-  const Overrides paged = {{"kv_layout", "paged"}};
-  const std::vector<Benchmark> benchmarks = {{"causal", {}, "", Phase::prefill},
-                                             {"causal", {}, "head_dim=64", Phase::prefill},
-                                             {"causal", {}, "head_dim=256", Phase::prefill},
-                                             {"plain", {}, "", Phase::prefill},
-                                             {"window-softcap", {}, "", Phase::prefill},
-                                             {"documents", {}, "", Phase::prefill},
-                                             {"causal", paged, "", Phase::decode},
-                                             {"deepseek-v3-mla", paged, "heads=16", Phase::decode},
-                                             {"deepseek-v3-mla", paged, "", Phase::decode}};
-  for (const auto& [spec, overrides, shape, phase] : benchmarks) {
-    for (const int capability : capabilities) {
-      const Compiled compiled = compile_default(spec, overrides, shape, capability, phase, false);
-      const bool clean =
-          compiled.log.find(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads") != std::string::npos;
-      CHECK_MESSAGE(clean, compiled.description << "\n" << compiled.log);
-    }
+  // A quick run takes each shape on two of the five.
+  constexpr std::array others = {75, 80, 89, 100, 120};
+  std::size_t pick = 0;
+  for (const Benchmark& benchmark : benchmarks()) {
+    for (int turn = 0; turn < rounds(2, others.size()); ++turn)
+      check_spills_nothing(benchmark, others[pick++ % others.size()]);
   }
+}
+
+TEST_CASE("on sm_90a, the benchmark shapes take wgmma, which neither spills nor is serialised") {
+  for (const Benchmark& benchmark : benchmarks()) {
+    const Compiled compiled = check_spills_nothing(benchmark, 90);
+    INFO(compiled.description << "\n" << compiled.log);
+    if (*benchmark.hopper_family != '\0') CHECK(compiled.family == benchmark.hopper_family);
+    CHECK(occurrences("C75", compiled.log) == 0);
+    if (compiled.family != "mma") CHECK_FALSE(is_serialised(compiled.cubin));
+  }
+}
+
+TEST_CASE("a serialised wgmma is noticed") {
+  const auto compile = [](const char* between) {
+    return cuda::Nvrtc().compile(fmt::format(R"(
+      extern "C" __global__ void products(float* sums, unsigned long long tile) {{
+        float a = sums[0], b = sums[1], c = sums[2], d = sums[3];
+        asm volatile("wgmma.fence.sync.aligned;");
+        _Pragma("unroll") for (int i = 0; i < 4; ++i) {{
+          asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {{%0, %1, %2, %3}}, %4, %4, 1, 1, 1, 0, 0;"
+                       : "+f"(a), "+f"(b), "+f"(c), "+f"(d) : "l"(tile + i));
+          {}
+        }}
+        asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+                     : "+f"(a), "+f"(b), "+f"(c), "+f"(d));
+        sums[threadIdx.x] = a + b + c + d;
+      }})",
+                                             between),
+                                 "sm_90a");
+  };
+  CHECK_FALSE(is_serialised(compile("").cubin));
+  const auto touched = compile("a *= 3;");
+  CHECK(is_serialised(touched.cubin));
+  CHECK(occurrences("C75", touched.log) > 0);
 }
 
 TEST_SUITE_END();
@@ -105,41 +173,9 @@ TEST_SUITE_END();
 TEST_SUITE_BEGIN("cuda");
 
 TEST_CASE("a captured graph gives the new answer when the lengths change") {
-  using Handle = cuda::Driver::Handle;
-  const Workload workload = make("dtype = f16\nkv_layout = paged\nmask = k <= q",
-                                 "batch=3,q_len=1,kv_len=1500,heads=4,kv_heads=1,head_dim=64", Lengths::equal);
-  const Runner runner(device(), workload);
-  const Plan plan = runner.plan();
-  const Buffer workspace = device().allocate(plan.workspace_bytes());
-  const SharedLibrary library("the driver", {"libcuda.so.1"});
-  const auto call = [&](const char* name, auto... args) {
-    REQUIRE(library.function<int(decltype(args)...)>(name)(args...) == 0);
-  };
-  const cuda::PrimaryContext context(0);
-  const cuda::PrimaryContext::Entered entered(context);
-
-  Handle stream = nullptr;
-  Handle graph = nullptr;
-  Handle executable = nullptr;
-  call("cuStreamCreate", &stream, 0U);
-  call("cuStreamBeginCapture_v2", stream, 0);
-  plan.launch(runner.tensors(), {.stream = stream, .workspace = workspace.get()});
-  call("cuStreamEndCapture", stream, &graph);
-  call("cuGraphInstantiateWithFlags", &executable, graph, 0ULL);
-  for (const std::array<double, 3> lengths : {std::array{1500.0, 3.0, 0.0}, std::array{700.0, 700.0, 1499.0}}) {
-    for (std::size_t b = 0; b < lengths.size(); ++b)
-      workload.inputs.at("kv_lens").set(static_cast<std::int64_t>(b), lengths[b]);
-    upload(runner, workload, "kv_lens");
-    call("cuGraphLaunch", executable, stream);
-    const HostTensors outputs = workload.make_outputs();
-    for (const auto& [name, tensor] : outputs)
-      device().download(tensor.bytes().data(), runner.tensors().find(name)->data, tensor.bytes().size());
-    const HostBinding host(workload);
-    CHECK(Verifier(host).check(outputs).failure == "");
-  }
-  call("cuGraphExecDestroy", executable);
-  call("cuGraphDestroy", graph);
-  call("cuStreamDestroy_v2", stream);
+  check_replays(make("dtype = f16\nkv_layout = paged\nmask = k <= q",
+                     "batch=3,q_len=1,kv_len=1500,heads=4,kv_heads=1,head_dim=64", Lengths::equal),
+                {}, {{1500, 3, 0}, {700, 700, 1499}});
 }
 
 TEST_CASE("with a fixed split, the rest of the batch cannot change a bit") {

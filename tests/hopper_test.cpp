@@ -1,0 +1,290 @@
+// The wgmma families against the reference, on the sm_90 device, real or emulated, in $ATTNJIT_TEST_DEVICE.
+
+#ifdef ATTNJIT_TEST_CUDA
+
+#include <algorithm>
+#include <cstdlib>
+#include <random>
+
+#include "runtime/device_state.h"
+#include "support/errors.h"
+#include "tests/cuda_helpers.h"
+#include "tests/planted_family.h"
+
+namespace attnjit::test {
+namespace {
+
+const Backend& backend() { return *device().state()->backend; }
+
+/// A causal problem. Made-up caches hold NaN beyond each sequence's end.
+struct Case {
+  std::string spec;
+  std::string shape;
+  std::string config{};
+  bool is_quick = false;  ///< Each case costs a compile, so only these run without $ATTNJIT_FULL.
+
+  /// Where the shape names no batch, it has several items for each multiprocessor.
+  Workload workload(Lengths lengths = Lengths::uneven) const {
+    const auto unless_in = [](const std::string& text, const char* name, const std::string& addition) {
+      return text.find(name) == std::string::npos ? addition + text : text;
+    };
+    const std::string text = unless_in(unless_in(spec, "dtype", "dtype = f16\n"), "mask", "mask = k <= q\n");
+    return make(text, unless_in(shape, "batch", fmt::format("batch={},", backend().target().workers / 2 + 1)), lengths);
+  }
+};
+
+const std::string paged = "kv_layout = paged\n";
+const std::string latent = "pe_dim = 64\nvalue = k\n";
+const std::string prompt = "q_len=200,kv_len=400,heads=2,kv_heads=1,";
+const std::string step = "q_len=1,kv_len=300,heads=12,kv_heads=3,";
+const std::string latent_step = "q_len=3,kv_len=200,kv_heads=1,head_dim=512,";
+
+// The cases that more than one test takes.
+const Case dense_prompt{"dtype = bf16", prompt + "head_dim=128", "", true};
+const Case paged_prompt{paged + "q_layout = ragged", prompt + "head_dim=64,page_size=16", "", true};
+const Case paged_step{paged, step + "head_dim=128,page_size=16", "", true};
+const Case paged_latent{paged + latent, latent_step + "heads=64,page_size=16", "", true};
+
+PlanOptions options_for(const Workload& workload, const std::string& config = "") {
+  const bool is_wide = HostBinding(workload).problem().geometry.value_dim > 256;
+  return {.family = is_wide ? "wgmma_wide" : "wgmma", .config = config};
+}
+
+/// The emulator takes its schedules in turn, and all four in a full run. Hardware ignores them.
+void for_schedules(const std::function<void()>& work) {
+  static int next = 0;
+  for (int round = 0; round < rounds(1, 4); ++round) {
+    const std::string schedule = std::to_string(next++ % 4);
+    INFO("schedule " << schedule);
+    setenv("ATTNJIT_EMULATE_SCHEDULE", schedule.c_str(), 1);
+    work();
+  }
+}
+
+void check(const Workload& workload, const std::string& config = "") {
+  Runner runner(device(), workload);
+  const Plan plan = runner.plan(options_for(workload, config));
+  INFO(plan.choices().front().config);
+  const HostBinding host(workload);
+  const Verifier verifier(host);
+  for_schedules([&] { CHECK(verifier.check(runner.run(plan)).failure == ""); });
+}
+
+void check(const std::vector<Case>& cases) {
+  for (const Case& each : cases) {
+    INFO(each.spec << "\n" << each.shape);
+    if (each.is_quick || rounds(0, 1) == 1) check(each.workload(), each.config);
+  }
+}
+
+struct Restride {
+  const char* tensor;
+  Axis::Role axis;
+  int factor;  ///< 0 or -1.
+};
+
+/// Launches a plan for row-major tensors on one whose axis is broadcast or reversed.
+void check_restrided(const Workload& workload, const Restride& change) {
+  const Runner runner(device(), workload);
+  const Plan plan = runner.plan(options_for(workload));
+  const auto axis =
+      static_cast<std::size_t>(HostBinding(workload).problem().operand(change.tensor).axis_of(change.axis));
+  INFO(std::string(change.tensor) << ", axis " << axis << " times " << change.factor);
+  const auto restride = [&](Tensors tensors) {
+    TensorView view = *tensors.find(change.tensor);
+    Dims strides;
+    for (std::size_t i = 0; i < view.shape.size(); ++i) strides.push_back(view.stride(i));
+    if (change.factor < 0)
+      view.byte_offset = static_cast<std::size_t>((view.shape[axis] - 1) * strides[axis]) * size_of(view.dtype);
+    strides[axis] *= change.factor;
+    view.strides = strides;
+    tensors.set(change.tensor, view);
+    return tensors;
+  };
+  const Buffer workspace = device().allocate(plan.workspace_bytes());
+  const HostBinding host(workload.spec, restride(views_of(workload.inputs)), {});
+  const Verifier verifier(host);
+  for_schedules([&] {
+    plan.launch(restride(runner.tensors()), {.workspace = workspace.get()});
+    CHECK(verifier.check(download_outputs(runner, workload)).failure == "");
+  });
+}
+
+/// Each legal config that differs from the default in one knob, but for what the cost model changes to make it legal.
+std::vector<std::string> other_configs(const Workload& workload) {
+  const Runner runner(device(), workload);
+  const Problem problem(workload.spec.definition(), runner.tensors(), backend().target().row_alignment);
+  const Request request{problem, backend().target(), phase_of(problem, HostBinding(workload).binding().sizes())};
+  const auto [family, usual] = list_candidates(request, {options_for(workload).family}).front();
+  std::vector<std::string> configs;
+  for (Knob& knob : family->knobs(request)) {
+    knob.swept.push_back(knob.least);
+    if (knob.most < 1000) knob.swept.push_back(knob.most);
+    for (const int value : knob.swept) {
+      const Candidate other = find_candidate(request, family->name(), fmt::format("{}={}", knob.name, value));
+      if (other.family != nullptr && other.config != usual && std::ranges::count(configs, other.config.text()) == 0)
+        configs.push_back(other.config.text());
+    }
+  }
+  return configs;
+}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("hopper");
+
+TEST_CASE("head sizes") {
+  check({dense_prompt,
+         {"", prompt + "head_dim=64"},
+         {"", prompt + "head_dim=96"},
+         {"", prompt + "head_dim=192,value_dim=128"},
+         {"", prompt + "head_dim=256"},
+         {"", prompt + "head_dim=8"},
+         {"", prompt + "head_dim=72,value_dim=200"},
+         {"pe_dim = 64", "q_len=150,kv_len=300,heads=2,head_dim=128"},
+         {"pe_dim = 24", prompt + "head_dim=40"},
+         {"value = k", prompt + "head_dim=128"},
+         {"value = k\npe_dim = 32", prompt + "head_dim=256,value_dim=192"},
+         {"", step + "head_dim=256"}});
+}
+
+TEST_CASE("wide heads") {
+  check({paged_latent,
+         {latent, latent_step + "heads=16"},
+         {latent + "dtype = bf16", latent_step + "heads=128"},
+         {latent + "q_layout = ragged\nkv_layout = ragged", "q_len=40,kv_len=200,heads=4,kv_heads=1,head_dim=512"},
+         {"value = k", "q_len=1,kv_len=300,heads=16,kv_heads=1,head_dim=576,value_dim=512"},
+         {"value = k\nkv_layout = ring", latent_step + "heads=8"},
+         {"", "q_len=70,kv_len=200,heads=2,kv_heads=1,head_dim=512"},
+         {paged, latent_step + "heads=7,page_size=1"},
+         {"", "q_len=70,kv_len=200,heads=1,head_dim=64,value_dim=264"}});
+}
+
+TEST_CASE("layouts") {
+  check({paged_prompt,
+         paged_step,
+         {"q_layout = ragged\nkv_layout = ragged", prompt + "head_dim=128"},
+         {"q_layout = ragged\nkv_layout = ragged\naxes = bhsd", step + "head_dim=64"},
+         {"axes = bhsd", "q_len=150,kv_len=300,heads=4,kv_heads=2,head_dim=128"},
+         {"kv_layout = ring", prompt + "head_dim=128"},
+         {paged, prompt + "head_dim=128,page_size=1"},
+         {paged, prompt + "head_dim=96,page_size=48"},
+         {paged + "axes = bhsd", step + "head_dim=128,page_size=48"},
+         {paged, prompt + "head_dim=128,page_size=256"},
+         {paged + "value = k", step + "head_dim=64,page_size=256"}});
+}
+
+TEST_CASE("odd groups") {
+  const std::string shape = "q_len=45,kv_len=300,head_dim=64,";
+  check({{"kv_layout = ragged", shape + "heads=7,kv_heads=1", "q_in_registers=1", true},
+         {"", shape + "heads=6,kv_heads=2"},
+         {"", shape + "heads=48,kv_heads=1,batch=2"},
+         {"", "q_len=3,kv_len=300,head_dim=64,heads=71,kv_heads=1"},
+         {"", "q_len=1,kv_len=300,head_dim=64,heads=200,kv_heads=1"}});
+}
+
+TEST_CASE("masks and scores") {
+  const std::string shape = prompt + "head_dim=64";
+  check({{"mask = k <= q and (k < 4 or q - k < 100)\nscore = 30 * tanh(s / 30)", shape},
+         {"mask = k < q - 350 and b % 2 == 0\nsink = h\nout_scale = 1 + d / 9", shape},
+         {"mask = k // 128 % 2 == h and q_idx > 70", shape},
+         {"dtype = bf16\nout_dtype = f32\nnormalize = none\nscore = sigmoid(s) / kv_len", shape},
+         {"score = s + k / 4", shape},
+         {latent + "mask = k < q - 130 and b % 2 == 0\nsink = 1", latent_step + "heads=16"}});
+}
+
+TEST_CASE("prepared queries") {
+  check({{"q_norm = 1 + d / 64\nrope = half", prompt + "head_dim=128"},
+         {"rope = interleaved", "q_len=45,kv_len=300,head_dim=64,heads=7,kv_heads=1"},
+         {"value = k\nq_norm = 1", latent_step + "heads=16"}});
+}
+
+TEST_CASE("listed keys") {
+  check({{paged + latent + "sparse = true", latent_step + "heads=64,page_size=16"},
+         {"sparse = true\nblock = 16", "q_len=3,kv_len=500,heads=64,kv_heads=1,head_dim=128"}});
+}
+
+TEST_CASE("split keys") {
+  const std::string shape = "batch=1,q_len=1,kv_len=3000,heads=8,kv_heads=2,";
+  check({{paged, shape + "head_dim=128,page_size=16", "", true},
+         {paged, shape + "head_dim=128,page_size=16", "part_keys=100"},
+         {"dtype = bf16", "batch=1,q_len=20,kv_len=2000,heads=2,kv_heads=1,head_dim=128"},
+         {paged + latent, "batch=1,q_len=1,kv_len=800,heads=64,kv_heads=1,head_dim=512,page_size=16", "", true}});
+}
+
+TEST_CASE("empty items, hostile lengths and unmapped pages") {
+  for (const Case& each : {paged_prompt, paged_step, paged_latent}) {
+    INFO(each.shape);
+    const Workload workload = each.workload(Lengths::equal);
+    const HostTensor& lengths = workload.inputs.at("kv_lens");
+    const HostTensor& table = workload.inputs.at("page_table");
+    const std::array hostile = {1e12, 0.0, -5.0, 129.0, 1.0};
+    for (std::int64_t b = 0; b < lengths.elements(); ++b) lengths.set(b, hostile[static_cast<std::size_t>(b) % 5]);
+    const std::array unmapped = {-1.0, static_cast<double>(table.elements()), 2e9, -2e9};
+    for (std::int64_t entry = 0; entry < table.elements(); entry += 7)
+      table.set(entry, unmapped[static_cast<std::size_t>(entry) % 4]);
+    // Whole tiles of them, too.
+    for (std::int64_t entry = 8; entry < 16; ++entry) table.set(entry, -1);
+    if (workload.inputs.contains("q_offsets")) {
+      const std::array offsets = {17, 160, 160};
+      for (std::size_t i = 0; i < offsets.size(); ++i)
+        workload.inputs.at("q_offsets").set(static_cast<std::int64_t>(i), offsets[i]);
+    }
+    check(workload);
+  }
+}
+
+TEST_CASE("negative and zero strides") {
+  using enum Axis::Role;
+  const Workload dense = Case{dense_prompt.spec, "batch=2," + dense_prompt.shape}.workload(Lengths::equal);
+  for (const Restride& change : std::vector<Restride>{
+           {"k", token, -1}, {"v", token, 0}, {"q", head, 0}, {"q", outer, -1}, {"k", outer, 0}, {"q", outer, 0}})
+    check_restrided(dense, change);
+  const Workload wide = Case{paged_latent.spec, "batch=2," + paged_latent.shape}.workload(Lengths::equal);
+  for (const Restride& change : std::vector<Restride>{{"q", token, 0}, {"k_pe", outer, 0}, {"k", outer, -1}})
+    check_restrided(wide, change);
+}
+
+TEST_CASE("a captured graph gives the new answer when the lengths change") {
+  for (const Case& each : {paged_step, paged_latent}) {
+    const Workload workload = each.workload(Lengths::equal);
+    check_replays(workload, options_for(workload), {{200, 3, 0}, {1, 199}});
+  }
+}
+
+TEST_CASE("every knob's other values") {
+  std::mt19937 random(1);
+  for (const Case& each :
+       {dense_prompt, paged_step, paged_latent, Case{"value = k\n" + paged, prompt + "head_dim=64"}}) {
+    INFO(each.spec << "\n" << each.shape);
+    const Workload workload = each.workload();
+    std::vector<std::string> configs = other_configs(workload);
+    REQUIRE(configs.size() > 8);
+    std::ranges::shuffle(configs, random);
+    if (rounds(0, 1) == 0) configs.resize(each.is_quick ? 1 : 0);
+    for (const std::string& config : configs) check(workload, config);
+  }
+}
+
+TEST_CASE("the self-check passes, and leaves a capture intact") {
+  const Target& target = backend().target();
+  const Problem problem =
+      make_problem(Spec::parse(""), Shape::parse("heads=2,kv_heads=1,head_dim=64"), {}, target.row_alignment);
+  const Request request{problem, target, Phase::prefill};
+  const Candidate real = list_candidates(request, {"wgmma"}).front();
+  const Planted planted(*real.family, Flaw::none);
+  const auto passes = [&] {
+    SelfCheckMemory& memory = device().state()->self_checks;
+    memory.faults.clear();
+    remove_all(memory.folder);
+    return first_sound(device(), request, std::array<Candidate, 2>{{{&planted, real.config}, real}}).family == &planted;
+  };
+  CHECK(passes());
+  const CapturedGraph graph([&](void*) { CHECK(passes()); });
+}
+
+TEST_SUITE_END();
+
+}  // namespace attnjit::test
+
+#endif
