@@ -23,20 +23,28 @@ struct Case {
   std::string config{};
   bool is_quick = false;  ///< Each case costs a compile, so only these run without $ATTNJIT_FULL.
 
-  /// Where the shape names no batch, it has several items for each multiprocessor.
+  /// Where the shape names no batch, it has more items than the device has multiprocessors.
   Workload workload(Lengths lengths = Lengths::uneven) const {
     const auto unless_in = [](const std::string& text, const char* name, const std::string& addition) {
       return text.find(name) == std::string::npos ? addition + text : text;
     };
     const std::string text = unless_in(unless_in(spec, "dtype", "dtype = f16\n"), "mask", "mask = k <= q\n");
-    return make(text, unless_in(shape, "batch", fmt::format("batch={},", backend().target().workers / 2 + 1)), lengths);
+    const std::string sizes = unless_in(shape, "batch", fmt::format("batch={},", backend().target().workers / 2 + 1));
+    Workload made = make(text, sizes, lengths);
+    if (!is_quick) return made;
+    // Absent lengths become ones that clamp, so that all tests of a case share one kernel.
+    for (const char* name : {"q_lens", "kv_lens"}) {
+      const auto [entry, is_new] = made.inputs.try_emplace(name, DType::i32, Dims{Shape::parse(sizes).batch});
+      for (std::int64_t b = 0; is_new && b < entry->second.elements(); ++b) entry->second.set(b, 1e9);
+    }
+    return made;
   }
 };
 
 const std::string paged = "kv_layout = paged\n";
 const std::string latent = "pe_dim = 64\nvalue = k\n";
 const std::string prompt = "q_len=200,kv_len=400,heads=2,kv_heads=1,";
-const std::string step = "q_len=1,kv_len=300,heads=12,kv_heads=3,";
+const std::string step = "q_len=1,kv_len=300,heads=8,kv_heads=2,";
 const std::string latent_step = "q_len=3,kv_len=200,kv_heads=1,head_dim=512,";
 
 // The cases that more than one test takes.
@@ -236,11 +244,11 @@ TEST_CASE("empty items, hostile lengths and unmapped pages") {
 
 TEST_CASE("negative and zero strides") {
   using enum Axis::Role;
-  const Workload dense = Case{dense_prompt.spec, "batch=2," + dense_prompt.shape}.workload(Lengths::equal);
+  const Workload dense = dense_prompt.workload(Lengths::equal);
   for (const Restride& change : std::vector<Restride>{
            {"k", token, -1}, {"v", token, 0}, {"q", head, 0}, {"q", outer, -1}, {"k", outer, 0}, {"q", outer, 0}})
     check_restrided(dense, change);
-  const Workload wide = Case{paged_latent.spec, "batch=2," + paged_latent.shape}.workload(Lengths::equal);
+  const Workload wide = paged_latent.workload(Lengths::equal);
   for (const Restride& change : std::vector<Restride>{{"q", token, 0}, {"k_pe", outer, 0}, {"k", outer, -1}})
     check_restrided(wide, change);
 }
@@ -269,7 +277,7 @@ TEST_CASE("every knob's other values") {
 TEST_CASE("the self-check passes, and leaves a capture intact") {
   const Target& target = backend().target();
   const Problem problem =
-      make_problem(Spec::parse(""), Shape::parse("heads=2,kv_heads=1,head_dim=64"), {}, target.row_alignment);
+      make_problem(Spec::parse(""), Shape::parse("heads=2,kv_heads=1,head_dim=32"), {}, target.row_alignment);
   const Request request{problem, target, Phase::prefill};
   const Candidate real = list_candidates(request, {"wgmma"}).front();
   const Planted planted(*real.family, Flaw::none);
