@@ -73,10 +73,11 @@ std::string sample_spec(const Problem& problem) {
   const int kv_heads = std::min(geometry.kv_heads, 2);
   return fmt::format(
       "heads = {}\nkv_heads = {}\nhead_dim = {}\nvalue_dim = {}\npe_dim = {}\ndtype = {}\nout_dtype = {}\n"
-      "k_dtype = {}\n{}\nmask = k <= q\n",
+      "k_dtype = {}\n{}\n{}mask = k <= q\n",
       kv_heads * geometry.group(), kv_heads, geometry.head_dim, geometry.value_dim, geometry.pe_dim,
       name_of(problem.dtype), name_of(problem.out_format), name_of(problem.k_format),
-      problem.modes().value_is_key ? "value = k" : fmt::format("v_dtype = {}", name_of(problem.v_format)));
+      problem.modes().value_is_key ? "value = k" : fmt::format("v_dtype = {}", name_of(problem.v_format)),
+      problem.modes().compute_e4m3 ? "compute = e4m3\n" : "");
 }
 
 Sample::Sample(const Request& request, const Candidate& candidate)

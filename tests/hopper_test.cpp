@@ -9,7 +9,6 @@
 #include "runtime/device_state.h"
 #include "support/errors.h"
 #include "tests/cuda_helpers.h"
-#include "tests/planted_family.h"
 
 namespace attnjit::test {
 namespace {
@@ -41,17 +40,19 @@ struct Case {
   }
 };
 
-const std::string paged = "kv_layout = paged\n";
-const std::string latent = "pe_dim = 64\nvalue = k\n";
-const std::string prompt = "q_len=200,kv_len=400,heads=2,kv_heads=1,";
-const std::string step = "q_len=1,kv_len=300,heads=8,kv_heads=2,";
-const std::string latent_step = "q_len=3,kv_len=200,kv_heads=1,head_dim=512,";
+/// The parts and cases that more than one test takes.
+struct Common {
+  std::string paged = "kv_layout = paged\n";
+  std::string latent = "pe_dim = 64\nvalue = k\n";
+  std::string prompt = "q_len=200,kv_len=400,heads=2,kv_heads=1,";
+  std::string step = "q_len=1,kv_len=300,heads=8,kv_heads=2,";
+  std::string latent_step = "q_len=3,kv_len=200,kv_heads=1,head_dim=512,";
 
-// The cases that more than one test takes.
-const Case dense_prompt{"dtype = bf16", prompt + "head_dim=128", "", true};
-const Case paged_prompt{paged + "q_layout = ragged", prompt + "head_dim=64,page_size=16", "", true};
-const Case paged_step{paged, step + "head_dim=128,page_size=16", "", true};
-const Case paged_latent{paged + latent, latent_step + "heads=64,page_size=16", "", true};
+  Case dense_prompt{"dtype = bf16", prompt + "head_dim=128", "", true};
+  Case paged_prompt{paged + "q_layout = ragged", prompt + "head_dim=64,page_size=16", "", true};
+  Case paged_step{paged, step + "head_dim=128,page_size=16", "", true};
+  Case paged_latent{paged + latent, latent_step + "heads=64,page_size=16", "", true};
+};
 
 PlanOptions options_for(const Workload& workload, const std::string& config = "") {
   const bool is_wide = HostBinding(workload).problem().geometry.value_dim > 256;
@@ -141,7 +142,7 @@ std::vector<std::string> other_configs(const Workload& workload) {
 
 TEST_SUITE_BEGIN("hopper");
 
-TEST_CASE("head sizes") {
+TEST_CASE_FIXTURE(Common, "head sizes") {
   check({dense_prompt,
          {"", prompt + "head_dim=64"},
          {"", prompt + "head_dim=96"},
@@ -156,7 +157,7 @@ TEST_CASE("head sizes") {
          {"", step + "head_dim=256"}});
 }
 
-TEST_CASE("wide heads") {
+TEST_CASE_FIXTURE(Common, "wide heads") {
   check({paged_latent,
          {latent, latent_step + "heads=16"},
          {latent + "dtype = bf16", latent_step + "heads=128"},
@@ -168,7 +169,7 @@ TEST_CASE("wide heads") {
          {"", "q_len=70,kv_len=200,heads=1,head_dim=64,value_dim=264"}});
 }
 
-TEST_CASE("layouts") {
+TEST_CASE_FIXTURE(Common, "layouts") {
   check({paged_prompt,
          paged_step,
          {"q_layout = ragged\nkv_layout = ragged", prompt + "head_dim=128"},
@@ -182,7 +183,7 @@ TEST_CASE("layouts") {
          {paged + "value = k", step + "head_dim=64,page_size=256"}});
 }
 
-TEST_CASE("odd groups") {
+TEST_CASE_FIXTURE(Common, "odd groups") {
   const std::string shape = "q_len=45,kv_len=300,head_dim=64,";
   check({{"kv_layout = ragged", shape + "heads=7,kv_heads=1", "q_in_registers=1", true},
          {"", shape + "heads=6,kv_heads=2"},
@@ -191,7 +192,7 @@ TEST_CASE("odd groups") {
          {"", "q_len=1,kv_len=300,head_dim=64,heads=200,kv_heads=1"}});
 }
 
-TEST_CASE("masks and scores") {
+TEST_CASE_FIXTURE(Common, "masks and scores") {
   const std::string shape = prompt + "head_dim=64";
   check({{"mask = k <= q and (k < 4 or q - k < 100)\nscore = 30 * tanh(s / 30)", shape},
          {"mask = k < q - 350 and b % 2 == 0\nsink = h\nout_scale = 1 + d / 9", shape},
@@ -201,18 +202,26 @@ TEST_CASE("masks and scores") {
          {latent + "mask = k < q - 130 and b % 2 == 0\nsink = 1", latent_step + "heads=16"}});
 }
 
-TEST_CASE("prepared queries") {
+TEST_CASE_FIXTURE(Common, "prepared queries") {
   check({{"q_norm = 1 + d / 64\nrope = half", prompt + "head_dim=128"},
          {"rope = interleaved", "q_len=45,kv_len=300,head_dim=64,heads=7,kv_heads=1"},
          {"value = k\nq_norm = 1", latent_step + "heads=16"}});
 }
 
-TEST_CASE("listed keys") {
+TEST_CASE_FIXTURE(Common, "quantised caches") {
+  const std::string f16 = "dtype = f16\n";
+  check({{f16 + paged + "k_dtype = q8_0\nv_dtype = q4_0", prompt + "head_dim=64,page_size=16"},
+         {f16 + "kv_dtype = e4m3\nk_scale = 0.5\nv_scale = 1 + d / 64", step + "head_dim=128"},
+         {f16 + "kv_dtype = e4m3\ncompute = e4m3", "q_len=45,kv_len=300,head_dim=128,heads=7,kv_heads=1"},
+         {f16 + latent + "kv_dtype = e4m3", latent_step + "heads=16"}});
+}
+
+TEST_CASE_FIXTURE(Common, "listed keys") {
   check({{paged + latent + "sparse = true", latent_step + "heads=64,page_size=16"},
          {"sparse = true\nblock = 16", "q_len=3,kv_len=500,heads=64,kv_heads=1,head_dim=128"}});
 }
 
-TEST_CASE("split keys") {
+TEST_CASE_FIXTURE(Common, "split keys") {
   const std::string shape = "batch=1,q_len=1,kv_len=3000,heads=8,kv_heads=2,";
   check({{paged, shape + "head_dim=128,page_size=16", "", true},
          {paged, shape + "head_dim=128,page_size=16", "part_keys=100"},
@@ -220,7 +229,7 @@ TEST_CASE("split keys") {
          {paged + latent, "batch=1,q_len=1,kv_len=800,heads=64,kv_heads=1,head_dim=512,page_size=16", "", true}});
 }
 
-TEST_CASE("empty items, hostile lengths and unmapped pages") {
+TEST_CASE_FIXTURE(Common, "empty items, hostile lengths and unmapped pages") {
   for (const Case& each : {paged_prompt, paged_step, paged_latent}) {
     INFO(each.shape);
     const Workload workload = each.workload(Lengths::equal);
@@ -242,7 +251,7 @@ TEST_CASE("empty items, hostile lengths and unmapped pages") {
   }
 }
 
-TEST_CASE("negative and zero strides") {
+TEST_CASE_FIXTURE(Common, "negative and zero strides") {
   using enum Axis::Role;
   const Workload dense = dense_prompt.workload(Lengths::equal);
   for (const Restride& change : std::vector<Restride>{
@@ -253,14 +262,14 @@ TEST_CASE("negative and zero strides") {
     check_restrided(wide, change);
 }
 
-TEST_CASE("a captured graph gives the new answer when the lengths change") {
+TEST_CASE_FIXTURE(Common, "a captured graph gives the new answer when the lengths change") {
   for (const Case& each : {paged_step, paged_latent}) {
     const Workload workload = each.workload(Lengths::equal);
     check_replays(workload, options_for(workload), {{200, 3, 0}, {1, 199}});
   }
 }
 
-TEST_CASE("every knob's other values") {
+TEST_CASE_FIXTURE(Common, "every knob's other values") {
   std::mt19937 random(1);
   for (const Case& each :
        {dense_prompt, paged_step, paged_latent, Case{"value = k\n" + paged, prompt + "head_dim=64"}}) {
@@ -274,21 +283,29 @@ TEST_CASE("every knob's other values") {
   }
 }
 
-TEST_CASE("the self-check passes, and leaves a capture intact") {
-  const Target& target = backend().target();
-  const Problem problem =
-      make_problem(Spec::parse(""), Shape::parse("heads=2,kv_heads=1,head_dim=32"), {}, target.row_alignment);
-  const Request request{problem, target, Phase::prefill};
-  const Candidate real = list_candidates(request, {"wgmma"}).front();
-  const Planted planted(*real.family, Flaw::none);
-  const auto passes = [&] {
-    SelfCheckMemory& memory = device().state()->self_checks;
-    memory.faults.clear();
-    remove_all(memory.folder);
-    return first_sound(device(), request, std::array<Candidate, 2>{{{&planted, real.config}, real}}).family == &planted;
-  };
-  CHECK(passes());
-  const CapturedGraph graph([&](void*) { CHECK(passes()); });
+TEST_CASE_FIXTURE(Common, "the self-check passes, and leaves a capture intact") {
+  std::vector<Case> cases = {{"", prompt + "head_dim=64"},
+                             {"dtype = bf16", prompt + "head_dim=256"},
+                             {latent + "dtype = bf16", latent_step + "heads=16"},
+                             {"dtype = bf16\nkv_dtype = e4m3\ncompute = e4m3", prompt + "head_dim=128"},
+                             {"dtype = bf16\nk_dtype = q8_0\nv_dtype = q4_0", prompt + "head_dim=128"}};
+  cases.resize(static_cast<std::size_t>(rounds(1, static_cast<int>(cases.size()))));
+  for (const Case& each : cases) {
+    INFO(each.spec << "\n" << each.shape);
+    const Target& target = backend().target();
+    const Problem problem = make_problem(Spec::parse(each.spec), Shape::parse(each.shape), {}, target.row_alignment);
+    const Request request{problem, target, problem.geometry.pe_dim > 0 ? Phase::decode : Phase::prefill};
+    const std::vector<Candidate> ranked = list_candidates(request);
+    REQUIRE(ranked.front().family->needs_self_check());
+    const auto passes = [&] {
+      SelfCheckMemory& memory = device().state()->self_checks;
+      memory.faults.clear();
+      remove_all(memory.folder);
+      return first_sound(device(), request, ranked) == ranked.front();
+    };
+    CHECK(passes());
+    const CapturedGraph graph([&](void*) { CHECK(passes()); });
+  }
 }
 
 TEST_SUITE_END();
