@@ -56,7 +56,8 @@ std::string disassemble(const std::string& cubin) {
   const ScratchFolder folder;
   write_file(folder.path / "kernel.cubin", {cubin});
   const std::string command = fmt::format("cd '{}' && nvdisasm -c kernel.cubin > kernel.sass", folder.path.string());
-  REQUIRE_MESSAGE(std::system(command.c_str()) == 0, "nvdisasm must be on the path");
+  const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor): the command is our own.
+  REQUIRE_MESSAGE(status == 0, "nvdisasm must be on the path");
   return read_file(folder.path / "kernel.sass");
 }
 
