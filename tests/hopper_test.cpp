@@ -153,7 +153,7 @@ TEST_CASE_FIXTURE(Common, "head sizes") {
          {"pe_dim = 64", "q_len=150,kv_len=300,heads=2,head_dim=128"},
          {"pe_dim = 24", prompt + "head_dim=40"},
          {"value = k", prompt + "head_dim=128"},
-         {"value = k\npe_dim = 32", prompt + "head_dim=256,value_dim=192"},
+         {"value = k\npe_dim = 32\nvalue_dim = 192", prompt + "head_dim=256"},
          {"", step + "head_dim=256"}});
 }
 
@@ -162,7 +162,7 @@ TEST_CASE_FIXTURE(Common, "wide heads") {
          {latent, latent_step + "heads=16"},
          {latent + "dtype = bf16", latent_step + "heads=128"},
          {latent + "q_layout = ragged\nkv_layout = ragged", "q_len=40,kv_len=200,heads=4,kv_heads=1,head_dim=512"},
-         {"value = k", "q_len=1,kv_len=300,heads=16,kv_heads=1,head_dim=576,value_dim=512"},
+         {"value = k\nvalue_dim = 512", "q_len=1,kv_len=300,heads=16,kv_heads=1,head_dim=576"},
          {"value = k\nkv_layout = ring", latent_step + "heads=8"},
          {"", "q_len=70,kv_len=200,heads=2,kv_heads=1,head_dim=512"},
          {paged, latent_step + "heads=7,page_size=1"},
