@@ -47,6 +47,7 @@ class HookPrinter {
     function("logit_factor", "", graph_.real(logit.factor.value_or(1)), Given::nothing);
     source_->add_flag("has_logit_factor", logit.factor.has_value());
     function("mask", "int k_idx", hooks_.mask, Given::row);
+    print_mask_by_key();
     function("out_scale", "int d", hooks_.out_scale, Given::row);
     // A skeleton names every hook, but an idle one may read tensors that were not passed.
     const bool rope = source_->context().problem.modes().rope != Rope::none;
@@ -73,6 +74,26 @@ class HookPrinter {
 
  private:
   enum class Given : std::uint8_t { nothing, sequence, row };
+
+  /// What the mask reads of a key alone, one lane can load for the whole warp.
+  void print_mask_by_key() {
+    Fields loads;
+    graph_.import(hooks_.mask, [&](Expr node, const std::vector<Expr>&) {
+      if (node->op == Op::load && node.depends_on(uses(Var::k_idx)) && !node.depends_on(row_variables))
+        add_unnamed(loads, {node});
+      return Expr();
+    });
+    record("MaskKey", "load_mask_key", "int k_idx", loads, Given::sequence);
+    std::string shuffled;
+    for (const auto& [field, expr] : loads)
+      shuffled += fmt::format("{}(__shfl_sync(all_lanes, key.{}, lane)), ", name_of(expr->type), field);
+    source_->add(
+        fmt::format("\nDEVICE MaskKey from_lane(const MaskKey& key, int lane) {{ return {{{}}}; }}\n", shuffled));
+    define("bool", "mask", "int k_idx, const MaskKey& key", Given::row, [&](ExprPrinter& printer) {
+      for (const auto& [field, expr] : loads) printer.bind(expr, "key." + field);
+      return printer.print(hooks_.mask);
+    });
+  }
 
   void define(std::string_view type, std::string_view name, std::string_view parameters, Given given,
               const std::function<std::string(ExprPrinter&)>& result) {
@@ -113,7 +134,8 @@ class HookPrinter {
   Fields sequence_, row_;
 };
 
-/// An absent tensor gets a null accessor, which the skeletons never use.
+}  // namespace
+
 void add_rows(Source& source, std::string_view accessor, std::string_view name, Format format) {
   const Problem& problem = source.context().problem;
   const std::string type = fmt::format("Rows<{}>", format_type(format));
@@ -133,8 +155,6 @@ void add_rows(Source& source, std::string_view accessor, std::string_view name, 
   source.add(
       fmt::format("DEVICE {} {}_rows(const Arguments& arguments) {{ return {{{}}}; }}\n", type, accessor, fields));
 }
-
-}  // namespace
 
 void add_hooks(Source& source) {
   const Problem& problem = source.context().problem;
@@ -157,7 +177,7 @@ void add_hooks(Source& source) {
   source.add_flag("has_sink", bool(hooks.sink));
   source.add_flag("has_q_norm", bool(hooks.q_norm));
   source.add_flag("has_lse", problem.has("lse"));
-  source.add_flag("out_is_aligned", problem.operand("out").stride_class == StrideClass::aligned);
+  source.add_flag("out_is_aligned", problem.has("out") && problem.operand("out").stride_class == StrideClass::aligned);
   source.add(
       fmt::format("using QFormat = {};\nusing KeyFormat = {};\nusing ValueFormat = {};\nusing OutFormat = {};\n\n",
                   format_type(problem.dtype), format_type(problem.k_format), format_type(problem.v_format),
