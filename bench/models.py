@@ -1,10 +1,11 @@
 """Time what Python adds to a call, and SmolLM2-135M end to end beside SDPA, in turns. Prints Markdown."""
 
 import argparse
+import itertools
 import statistics
 import time
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ import attnjit.transformers
 from attnjit.torch import scaled_dot_product_attention
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
+CONTENDERS = ("attnjit", "sdpa")
 
 
 def report_calls() -> None:
@@ -33,33 +35,36 @@ def report_calls() -> None:
         print(f"| {name} | {statistics.median(timeit.repeat(call, number=50, repeat=200)) / 50 * 1e6:.1f} |")
 
 
-def generate(model: Any, prompt: torch.Tensor, count: int) -> tuple[float, float, list[int]]:
-    """Returns the seconds of the prompt and of the `count` steps after it, and the greedy tokens."""
-    cache, ids, times, tokens = transformers.DynamicCache(config=model.config), prompt, [time.perf_counter()], []
-    for _ in range(count + 1):
+def generate(model: Any, name: str, prompt: torch.Tensor) -> Iterator[tuple[float, int]]:
+    """Yields the seconds and the greedy token of each step, the first of which reads the prompt."""
+    cache, ids = transformers.DynamicCache(config=model.config), prompt
+    while True:
+        model.set_attn_implementation(name)
+        start = time.perf_counter()
         ids = model(ids, None, None, cache, logits_to_keep=1).logits.argmax(-1)
-        tokens.append(int(ids))
-        times.append(time.perf_counter())
-    return times[1] - times[0], times[-1] - times[1], tokens
+        yield time.perf_counter() - start, int(ids)
+
+
+def take_turns(model: Any, prompt: torch.Tensor, count: int) -> dict[str, tuple[tuple[float, int], ...]]:
+    """Alternates at every step, so that a busy machine slows both alike."""
+    turns = itertools.islice(zip(*(generate(model, name, prompt) for name in CONTENDERS), strict=True), count + 1)
+    return dict(zip(CONTENDERS, zip(*turns, strict=True), strict=True))
 
 
 def report_generation(context: int, count: int, rounds: int) -> None:
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
     prompt = torch.randint(model.config.vocab_size, (1, context))
-    runs: dict[str, list[tuple[float, float, list[int]]]] = {"attnjit": [], "sdpa": []}
-    for name in runs:
-        model.set_attn_implementation(name)
-        generate(model, prompt[:, :64], 2)
-    for name in [*runs] * rounds:
-        model.set_attn_implementation(name)
-        runs[name].append(generate(model, prompt, count))
+    take_turns(model, prompt[:, :64], 2)
+    runs = [take_turns(model, prompt, count) for _ in range(rounds)]
 
     print(f"\n| SmolLM2-135M, f32, tokens a second | Prompt of {context} | Next {count} | Both |\n|---|---|---|---|")
-    for name, results in runs.items():
-        first, rest = (statistics.median(times) for times in list(zip(*results, strict=True))[:2])
+    for name in CONTENDERS:
+        first = statistics.median(run[name][0][0] for run in runs)
+        rest = statistics.median(sum(seconds for seconds, _ in run[name][1:]) for run in runs)
         print(f"| {name} | {context / first:.0f} | {count / rest:.1f} | {(context + count) / (first + rest):.0f} |")
-    print(f"\nThe greedy tokens {'match' if runs['attnjit'][0][2] == runs['sdpa'][0][2] else 'DIFFER'}.")
+    ours, theirs = ([token for _, token in steps] for steps in runs[0].values())
+    print(f"\nThe greedy tokens {'match' if ours == theirs else 'DIFFER'}.")
 
 
 def report(rounds: int, context: int = 4096, count: int = 32) -> None:

@@ -10,6 +10,8 @@ find_packaging_tools() {
     python -m pip install --quiet --root-user-action=ignore --upgrade --target "$home/packaging" "${packaging_tools[@]}"
   export PATH=$PATH:$home/packaging/bin
   cmake_options+=(-DATTNJIT_PYTHON=ON "-Dnanobind_ROOT=$home/packaging/nanobind" "-DPython_EXECUTABLE=$(command -v python)")
+  # A sanitised library cannot be loaded by a program that is not.
+  [[ $preset != sanitize ]] || cmake_options+=(-DATTNJIT_INSTALL=OFF)
   [[ $toolchain_stamp -nt $home/packaging/.created ]] || toolchain_stamp=$home/packaging/.created
   export PYTHONPATH=$build/python${PYTHONPATH:+:$PYTHONPATH}
 }
@@ -23,6 +25,14 @@ enter_torch() {
   once "$home/torch/.created" "${torch_packages[*]}" \
     "$conda_tool" create --quiet --yes --prefix "$home/torch" --override-channels --channel conda-forge "${torch_packages[@]}"
   export PATH=$home/torch/bin:$PATH
+}
+
+run_torch_tests() {
+  if [[ -d $build/python && -f $build/lib/libattnjit-cpu.so ]]; then
+    (cd "$root" && enter_torch && python -m pytest -q -rs tests/pytorch)
+  else
+    echo "The PyTorch tests are left out: they need the Python package and the CPU back end." >&2
+  fi
 }
 
 # The flags are the release preset's, so that ccache has every object.

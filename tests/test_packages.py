@@ -13,7 +13,10 @@ from conftest import PROGRAM, ROOT
 BUILD = PROGRAM.parents[1]
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 full_only = pytest.mark.skipif(not os.environ.get("ATTNJIT_FULL"), reason="it links LLVM; set ATTNJIT_FULL=1")
-pytestmark = pytest.mark.usefixtures("cpu")
+pytestmark = [
+    pytest.mark.usefixtures("cpu"),
+    pytest.mark.skipif(not (BUILD / "attnjit.pc").exists(), reason="this build has ATTNJIT_INSTALL off"),
+]
 
 CONSUMER = """
 cmake_minimum_required(VERSION 3.25)

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from conftest import PROGRAM, ROOT
 
-import attnjit as package
+package = pytest.importorskip("attnjit", reason="this build has no Python package")
 
 
 @pytest.fixture(autouse=True)

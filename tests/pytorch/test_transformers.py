@@ -54,7 +54,7 @@ def test_logits_match_eager(name, device):
     def in_two_chunks():
         start = model(ids[:, :11], attention_mask=real[:, :11], use_cache=True)
         cache = next(value for value in start.values() if isinstance(value, transformers.Cache))
-        return model(ids[:, 11:], attention_mask=real, past_key_values=cache).logits
+        return model(ids[:, 11:], real, None, cache).logits
 
     assert_close(*both(model, "eager", in_two_chunks))
 
