@@ -61,8 +61,8 @@ std::string rank_family(const Family& family, const Request& request, const Conf
 std::span<const Family* const> families_of(const Target& target) {
   static const std::array cpu_families = {&cpu::blocked_family(), &cpu::streaming_family(), &cpu::rowwise_family()};
   static const std::array cuda_families = {
-      &cuda::wgmma_family(),   &cuda::wide_wgmma_family(), &cuda::mma_family(),      &cuda::portable_family(),
-      &cuda::rowwise_family(), &cuda::indexer_family(),    &cuda::sparsemax_family()};
+      &cuda::wgmma_family(),   &cuda::wide_wgmma_family(),  &cuda::mma_family(),     &cuda::portable_family(),
+      &cuda::rowwise_family(), &cuda::mma_indexer_family(), &cuda::indexer_family(), &cuda::sparsemax_family()};
   if (target.api == Target::Api::cpu) return cpu_families;
   return cuda_families;
 }

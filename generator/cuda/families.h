@@ -16,6 +16,8 @@ const Family& portable_family();
 const Family& rowwise_family();
 /// These two are in plain f32 arithmetic.
 const Family& indexer_family();
+/// The same with its scores on tensor cores.
+const Family& mma_indexer_family();
 const Family& sparsemax_family();
 
 }  // namespace attnjit::cuda

@@ -78,9 +78,8 @@ class MmaFamily final : public Family {
   std::string_view name() const override { return "mma"; }
 
   std::string objection(const Request& request) const override {
-    if (std::string objection = tensor_core_objection(request.problem); !objection.empty()) return objection;
-    const bool has_type = request.target.compute_capability >= (request.problem.dtype == Format::f16 ? 75 : 80);
-    return has_type ? "" : "it needs sm_75 for f16, and sm_80 for bf16";
+    const std::string objection = one_pass_attention_objection(request.problem);
+    return objection.empty() ? tensor_core_objection(request) : objection;
   }
 
   std::vector<Knob> knobs(const Request& request) const override {
@@ -178,6 +177,7 @@ class MmaFamily final : public Family {
           source.add_constant("occupancy", blocking.occupancy);
           source.add_flag("queries_in_registers", blocking.holds_queries);
           add_tensor_core_skeletons(source, {.decoding_batch = blocking.matrix_registers() < 96 ? 16 : 8});
+          source.add_skeleton("block_loads.cuh");
           source.add_skeleton("mma_pipeline.cuh");
           source.add_skeleton("mma.cuh");
         });

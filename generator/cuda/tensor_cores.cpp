@@ -22,14 +22,16 @@ bool decodes_values(const Problem& problem) {
   return problem.v_format != problem.dtype || !problem.definition->formulas.v_scale.is(1);
 }
 
-std::string tensor_core_objection(const Problem& problem) {
+std::string tensor_core_objection(const Request& request) {
+  const Problem& problem = request.problem;
   const Geometry& geometry = problem.geometry;
-  if (std::string objection = one_pass_attention_objection(problem); !objection.empty()) return objection;
   const auto would_lose = [&](Format format) {
     return format != problem.dtype && (format == Format::f32 || format == Format::f16 || format == Format::bf16);
   };
   if (problem.dtype == Format::f32 || would_lose(problem.k_format) || would_lose(problem.v_format))
     return "it needs q in f16 or bf16, and k and v in the same type or quantised";
+  if (request.target.compute_capability < (problem.dtype == Format::f16 ? 75 : 80))
+    return "it needs sm_75 for f16, and sm_80 for bf16";
   if (geometry.head_dim % 8 != 0 || geometry.value_dim % 8 != 0 || geometry.pe_dim % 8 != 0)
     return "it needs head sizes that are multiples of 8";
   for (const auto& [name, is_copied] :

@@ -17,7 +17,7 @@ inline constexpr int usual_reference_slack = 8;
 bool decodes_keys(const Problem& problem);
 bool decodes_values(const Problem& problem);
 
-std::string tensor_core_objection(const Problem& problem);
+std::string tensor_core_objection(const Request& request);
 
 struct TensorCoreOptions {
   int decoding_batch;  ///< Chunks of eight elements that a thread has in flight.

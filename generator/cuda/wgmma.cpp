@@ -75,7 +75,8 @@ class WgmmaFamily final : public Family {
 
   std::string objection(const Request& request) const override {
     if (request.target.compute_capability != 90) return "it needs sm_90";
-    if (std::string objection = tensor_core_objection(request.problem); !objection.empty()) return objection;
+    if (std::string objection = one_pass_attention_objection(request.problem); !objection.empty()) return objection;
+    if (std::string objection = tensor_core_objection(request); !objection.empty()) return objection;
     const int columns = request.problem.geometry.value_dim;
     if (!is_wide_) return columns > Blocking::most_group_columns ? "it needs values of up to 256 columns" : "";
     const bool fits = Blocking::most_group_columns < columns && columns <= 2 * Blocking::most_group_columns;

@@ -1,27 +1,19 @@
 // One token and one KV head's group to a block. Lists come out in rising order.
 
 struct Shared {
+  KeyTotals::Memory tiles;
   TopK::Buffer buffer;
   u64 key_ranks[tile_keys];
-  Queries queries;
 };
-static_assert(sizeof(Shared) == shared_bytes);
+static_assert(sizeof(Shared) <= shared_bytes);
 
 // The rank that this thread's key would give its block alone.
-DEVICE u64 rank_key(const Arguments& arguments, const WorkItem& item, KeyTile tile, Queries& queries) {
+DEVICE u64 rank_key(const Arguments& arguments, const WorkItem& item, KeyTile tile, KeyTile next, KeyTotals& totals) {
   const Sequence& sequence = item.tile.sequence;
   const int k_idx = tile.first_key() + threadIdx.x;
   const bool visible =
       key_exists(arguments, sequence, k_idx) && (tile.full || mask(arguments, sequence, item.row(arguments, 0), k_idx));
-  float total = 0;
-#pragma unroll 1
-  for (int r = 0; r < tile_heads; r += chunk_heads) {
-    if (resident_heads < tile_heads && r % resident_heads == 0) load_queries(arguments, item, r, queries);
-    if (!visible) continue;
-    float scores[chunk_heads];
-    score_key(arguments, item, k_idx, r, queries, scores);
-    for (const float each : scores) total += each;
-  }
+  const float total = totals.take(tile, next, visible);
   const bool kept = visible && keep(arguments, sequence.b, item.first_head, item.query(0), k_idx);
   return rank_of(kept, visible ? level_of(total) : 0, k_idx / listed_block);
 }
@@ -53,21 +45,21 @@ DEVICE u64 offer_blocks(Shared& shared, TopK& best, KeyTile tile, u64 key_rank, 
   return open;
 }
 
-extern "C" __global__ void __launch_bounds__(threads) indexer(const __grid_constant__ Arguments arguments) {
-  extern __shared__ u64 shared_memory[];
+extern "C" __global__ void __launch_bounds__(threads) INDEXER(const __grid_constant__ Arguments arguments) {
+  extern __shared__ __align__(128) u64 shared_memory[];
   Shared& shared = *reinterpret_cast<Shared*>(shared_memory);
   await_earlier_step();
   admit_later_step();
   const WorkItem item(arguments, block_index());
   if (item.is_idle()) return;
-  if (resident_heads == tile_heads) load_queries(arguments, item, 0, shared.queries);
   TopK best(shared.buffer);
   u64 open = rank_of(false, 0, 0);
   KeyWalk walk(arguments, item);
-  while (true) {
-    const KeyTile tile = walk.next(arguments, item);
-    if (!tile.exists()) break;
-    const u64 rank = rank_key(arguments, item, tile, shared.queries);
+  KeyTile tile = walk.next(arguments, item);
+  KeyTotals totals(arguments, item, shared.tiles, tile);
+  for (KeyTile next; tile.exists(); tile = next) {
+    next = walk.next(arguments, item);
+    const u64 rank = rank_key(arguments, item, tile, next, totals);
     if constexpr (listed_block == 1) {
       best.offer(rank);
     } else {

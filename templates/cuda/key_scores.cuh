@@ -1,7 +1,6 @@
 // Scores in plain f32 arithmetic, for the kernels that look at each one. A work item has one token, a tile has one key
 // for each thread, and a thread takes its key through `chunk_heads` heads at a time.
 
-constexpr int warps = threads / 32;
 static_assert(tile_tokens == 1 && tile_keys == threads);
 static_assert(tile_heads % resident_heads == 0 && resident_heads % chunk_heads == 0);
 
@@ -32,22 +31,4 @@ DEVICE void score_key(const Arguments& arguments, const WorkItem& item, int k_id
 #pragma unroll
   for (int i = 0; i < chunk_heads; ++i)
     scores[i] = score(arguments, sequence, item.row(arguments, first_row + i), k_idx, scores[i]);
-}
-
-// The whole block calls it together, and every thread gets the same bits.
-template <class T, class Combine>
-DEVICE T reduce_block(T value, Combine combine) {
-  __shared__ T by_warp[warps];
-  value = reduce_lanes(value, 32, combine);
-  __syncthreads();
-  if (lane_index() == 0) by_warp[warp_index()] = value;
-  __syncthreads();
-  value = by_warp[0];
-  for (int warp = 1; warp < warps; ++warp) value = combine(value, by_warp[warp]);
-  return value;
-}
-
-template <class T>
-DEVICE T sum_of_block(T value) {
-  return reduce_block(value, [](T a, T b) { return a + b; });
 }

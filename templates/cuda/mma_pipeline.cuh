@@ -1,7 +1,6 @@
 // The copies of the mma family. A key tile is consumed as a few slices of K's columns and then of V's. They pass
 // through a ring of `stages` slots, so that `stages - 1` slices are in flight while one is multiplied.
 
-constexpr int depth = ceil_div(head_dim + pe_dim, 16) * 16;  // Columns beyond the real ones hold zeros.
 constexpr int value_columns = ceil_div(value_dim, 16) * 16;
 constexpr int key_slices = ceil_div(depth, key_slice);
 constexpr int value_slices = value_is_key ? 0 : ceil_div(value_columns, value_slice);
@@ -29,37 +28,17 @@ DEVICE void unrolled(Body body) {
   }
 }
 
-// Copies from a row that is `main` followed by `rotary`, and then zeros.
-template <int main_columns, int rotary_columns>
-DEVICE auto row_copier(const void* main, const u16* rotary, int first_column, bool exists) {
-  return [=](u32 target, int column) {
-    const int d = first_column + column;
-    const u16* source =
-        rotary_columns > 0 && d >= main_columns ? rotary + (d - main_columns) : static_cast<const u16*>(main) + d;
-    copy_async(target, source,
-               exists && ((main_columns + rotary_columns) % 16 == 0 || d < main_columns + rotary_columns));
-  };
-}
-
 class Pipeline {
  public:
   // Starts the queries and the first slices.
   DEVICE Pipeline(const Arguments& arguments, const WorkItem& item, u32 shared)
       : arguments_(arguments), item_(item), shared_(shared), walk_(arguments, item) {
-    queries().fill<depth>([&](int r) {
-      return row_copier<head_dim, pe_dim>(item.row_in(q_rows(arguments), r), item.row_in(q_pe_rows(arguments), r), 0,
-                                          item.is_active(r));
-    });
-    commit_copies();
+    load_query_tile(arguments, item, queries());
 #pragma unroll 1
     for (int i = 0; i < lookahead; ++i) advance();
     unrolled<stages - 1>([&](auto position) { start<position>(position); });
     await_copies<stages - 1>();
-    if constexpr (prepares_queries) {
-      for (int r = warp_index(); r < item.rows(); r += threads / 32)
-        prepare_query(arguments, item, r, SharedRow<block_rows>{queries(), r});
-      __syncthreads();
-    }
+    prepare_query_tile(arguments, item, queries());
   }
 
   DEVICE QueryTile queries() const { return {shared_}; }
@@ -86,27 +65,6 @@ class Pipeline {
 
   DEVICE Slice slice_in(int slot) const { return {shared_ + query_bytes + slot * slot_bytes}; }
 
-  // Copies what it does not decode: the rotary part, and the zeros beyond the real columns.
-  template <class Cache, bool is_decoded, int rotary_columns, int first_column, int width>
-  DEVICE void load(Slice slice, int first_place) const {
-    constexpr int left = is_decoded ? Cache::columns - first_column : 0;
-    constexpr int decoded = left < width ? left : width;
-    if constexpr (decoded < width) {
-      slice.fill<width>([&](int place) {
-        const int k_idx = key_at(arguments_, item_, first_place + place);
-        const auto row_of = [&](const auto& cache) { return key_row(cache, arguments_, item_, k_idx); };
-        const auto copy = row_copier<Cache::columns, rotary_columns>(
-            row_of(Cache::rows(arguments_)), row_of(k_pe_rows(arguments_)), first_column,
-            key_exists(arguments_, item_.tile.sequence, k_idx));
-        return [=](u32 target, int column) {
-          if (decoded <= 0 || column >= decoded) copy(target, column);
-        };
-      });
-    }
-    if constexpr (decoded > 0)
-      decode_tile<Cache, threads, first_column, decoded>(arguments_, item_, first_place, slice, [] {});
-  }
-
   // Starts the slice that is `position` after the first of the current tile. An empty group keeps the count in step.
   template <int position>
   DEVICE void start(int slot) const {
@@ -119,9 +77,9 @@ class Pipeline {
     const KeyTile tile = tiles_[position / tile_slices];
     if (tile.exists()) {
       if constexpr (is_key) {
-        load<KeyCache, decodes_keys, pe_dim, first, width>(slice_in(slot), tile.first_key());
+        load_slice<KeyCache, decodes_keys, pe_dim, first, width>(arguments_, item_, slice_in(slot), tile.first_key());
       } else {
-        load<ValueCache, decodes_values, 0, first, width>(slice_in(slot), tile.first_key());
+        load_slice<ValueCache, decodes_values, 0, first, width>(arguments_, item_, slice_in(slot), tile.first_key());
       }
     }
     commit_copies();

@@ -1,29 +1,17 @@
-// The two families that choose among a row's scores, on the skeleton key_scores.cuh.
-
 #include <algorithm>
 
 #include "generator/cuda/attention.h"
 #include "generator/cuda/families.h"
+#include "generator/cuda/key_scores.h"
+#include "generator/cuda/tensor_cores.h"
 #include "support/arithmetic.h"
 #include "support/errors.h"
 
 namespace attnjit::cuda {
 namespace {
 
-constexpr int most_chunk_heads = 8;
-
-int query_bytes(const Geometry& geometry) { return 4 * (geometry.head_dim + geometry.pe_dim); }
-
-Knob warps_knob() { return {"warps", {4, 8, 2}, 8}; }
-
-void add_key_scores(Source& source, int chunk_heads, int resident_heads) {
-  source.add_constant("chunk_heads", chunk_heads);
-  source.add_constant("resident_heads", resident_heads);
-  for (const char* skeleton : {"queries.cuh", "float_queries.cuh", "key_scores.cuh"}) source.add_skeleton(skeleton);
-}
-
 struct IndexerBlocking {
-  IndexerBlocking(const Request& request, const Config& config)
+  IndexerBlocking(const Request& request, const Config& config, bool on_tensor_cores)
       : threads(32 * config["warps"]),
         chunk_heads(largest_divisor(request.problem.geometry.group(), most_chunk_heads)) {
     constexpr int most_query_bytes = 32 << 10;
@@ -35,7 +23,10 @@ struct IndexerBlocking {
     const int room = std::min(most_query_bytes, request.target.shared_bytes - rank_bytes - 2048);
     const int chunks = std::max(room / (chunk_heads * query_bytes(geometry)), 1);
     resident_heads = chunk_heads * largest_divisor(geometry.group() / chunk_heads, chunks);
-    shared_bytes = static_cast<int>(round_up(rank_bytes + resident_heads * query_bytes(geometry), 8));
+    const std::int64_t tile_bytes = on_tensor_cores ? 2 * (round_up(geometry.group(), 16) + threads) *
+                                                          round_up(geometry.head_dim + geometry.pe_dim, slab_columns)
+                                                    : std::int64_t{resident_heads} * query_bytes(geometry);
+    shared_bytes = static_cast<int>(round_up(rank_bytes + tile_bytes, 16));
   }
 
   int threads;
@@ -68,16 +59,19 @@ void add_top_k(Source& source, const IndexerBlocking& blocking) {
   source.add_flag("has_scores", problem.has("scores"));
   add_list_entry(source, "indices", "int");
   add_list_entry(source, "scores", "float");
-  add_key_scores(source, blocking.chunk_heads, blocking.resident_heads);
+  source.add_skeleton("block_reduction.cuh");
   source.add_skeleton("top_k.cuh");
 }
 
 class IndexerFamily final : public Family {
  public:
-  std::string_view name() const override { return "indexer"; }
+  explicit IndexerFamily(bool on_tensor_cores) : on_tensor_cores_(on_tensor_cores) {}
+
+  std::string_view name() const override { return on_tensor_cores_ ? "indexer_mma" : "indexer"; }
 
   std::string objection(const Request& request) const override {
-    return request.problem.modes().kind == Kind::indexer ? "" : "it is for kind = indexer";
+    if (request.problem.modes().kind != Kind::indexer) return "it is for kind = indexer";
+    return on_tensor_cores_ ? tensor_core_objection(request) : "";
   }
 
   std::vector<Knob> knobs(const Request& request) const override {
@@ -88,93 +82,65 @@ class IndexerFamily final : public Family {
   }
 
   std::string objection(const Request& request, const Config& config) const override {
-    const IndexerBlocking blocking(request, config);
+    const IndexerBlocking blocking(request, config, on_tensor_cores_);
     if (config["split"] > 0 && blocking.threads % request.problem.geometry.block != 0)
       return "keys are split only if a tile holds whole blocks";
     return shared_memory_objection(request.target, blocking.shared_bytes);
   }
 
   double cost(const Request& /*request*/, const Config& config) const override {
-    return (config["split"] > 0 ? 1 : 2) + 0.1 / config["warps"];
+    return (on_tensor_cores_ ? 1 : 10) * (config["split"] > 0 ? 1 : 2) + 0.1 / config["warps"];
   }
 
   TileExtents tile(const Request& request, const Config& config) const override {
-    return {request.problem.geometry.group(), 1, IndexerBlocking(request, config).threads};
+    return {request.problem.geometry.group(), 1, 32 * config["warps"]};
   }
 
   Program build(const Request& request, const Config& config) const override {
-    const IndexerBlocking blocking(request, config);
+    const IndexerBlocking blocking(request, config, on_tensor_cores_);
     const Geometry& geometry = request.problem.geometry;
     AttentionShape shape{{1, geometry.group()}, blocking.threads, blocking.threads, blocking.shared_bytes};
     shape.own_merge = {8 * (std::int64_t{geometry.top_k} + 1), [&](Source& source) {
                          add_top_k(source, blocking);
                          source.add_skeleton("indexer_merge.cuh");
                        }};
-    return build_attention(request, config, "indexer", shape, [&](Source& source) {
+    return build_attention(request, config, std::string(name()), shape, [&](Source& source) {
       ExprPrinter printer = source.printer();
       const std::string kept = printer.print(source.context().hooks.keep);
       source.add(fmt::format(
           "DEVICE bool keep(const Arguments& arguments, int b, int h, int q_idx, int k_idx) {{\n{}  return {};\n}}\n",
           printer.lines(), kept));
       add_top_k(source, blocking);
+      add_totals(source, blocking);
+      source.add(fmt::format("#define INDEXER {}\n", name()));
       source.add_skeleton("indexer.cuh");
     });
   }
-};
 
-AttentionShape sparsemax_shape(const Request& request, const Config& config) {
-  const Geometry& geometry = request.problem.geometry;
-  const int heads = largest_divisor(geometry.group(), config["tile_q"]);
-  const int threads = 32 * config["warps"];
-  return {{1, heads}, threads, threads, heads * (query_bytes(geometry) + 4 * threads)};
-}
-
-class SparsemaxFamily final : public Family {
- public:
-  std::string_view name() const override { return "sparsemax"; }
-
-  std::string objection(const Request& request) const override {
-    const Modes& modes = request.problem.modes();
-    return modes.kind == Kind::attention && modes.normalize == Normalize::sparsemax ? ""
-                                                                                    : "it is for normalize = sparsemax";
+ private:
+  void add_totals(Source& source, const IndexerBlocking& blocking) const {
+    if (on_tensor_cores_) {
+      add_tensor_core_skeletons(source, {.decoding_batch = 16});
+      source.add_skeleton("block_loads.cuh");
+      source.add_skeleton("indexer_mma_totals.cuh");
+    } else {
+      add_key_scores(source, blocking.chunk_heads, blocking.resident_heads);
+      source.add_skeleton("indexer_totals.cuh");
+    }
   }
 
-  /// A row needs all its keys before it can weigh one, so they are never split.
-  std::vector<Knob> knobs(const Request& /*request*/) const override {
-    return {{"split", {0}, 0, 0}, {"part_keys", {0}, 0, 0}, {"tile_q", {8, 4, 1}, most_chunk_heads}, warps_knob()};
-  }
-
-  std::string objection(const Request& request, const Config& config) const override {
-    return shared_memory_objection(request.target, sparsemax_shape(request, config).shared_bytes);
-  }
-
-  double cost(const Request& request, const Config& config) const override {
-    return 1 + 1.0 / sparsemax_shape(request, config).rows.heads;
-  }
-
-  TileExtents tile(const Request& request, const Config& config) const override {
-    const AttentionShape shape = sparsemax_shape(request, config);
-    return {shape.rows.heads, 1, shape.tile_keys};
-  }
-
-  Program build(const Request& request, const Config& config) const override {
-    const AttentionShape shape = sparsemax_shape(request, config);
-    return build_attention(request, config, "sparsemax", shape, [&](Source& source) {
-      add_key_scores(source, shape.rows.heads, shape.rows.heads);
-      source.add_skeleton("sparsemax.cuh");
-    });
-  }
+  bool on_tensor_cores_;
 };
 
 }  // namespace
 
 const Family& indexer_family() {
-  static const IndexerFamily family;
+  static const IndexerFamily family(false);
   return family;
 }
 
-const Family& sparsemax_family() {
-  static const SparsemaxFamily family;
+const Family& mma_indexer_family() {
+  static const IndexerFamily family(true);
   return family;
 }
 

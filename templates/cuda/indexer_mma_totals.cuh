@@ -1,0 +1,81 @@
+// The sum of each key's scores over a group's heads, on mma.sync. Heads are the rows, and each warp has 32 keys.
+
+class KeyTotals {
+ public:
+  static constexpr int padded_heads = ceil_div(tile_heads, 16) * 16;
+  static constexpr int row_bytes = ceil_div(depth, 64) * 128;
+  struct alignas(16) Memory {
+    u8 queries[padded_heads * row_bytes];
+    u8 keys[tile_keys * row_bytes];
+  };
+
+  DEVICE KeyTotals(const Arguments& arguments, const WorkItem& item, Memory& memory, KeyTile first)
+      : arguments_(arguments),
+        item_(item),
+        queries_{u32(__cvta_generic_to_shared(memory.queries))},
+        keys_{u32(__cvta_generic_to_shared(memory.keys))} {
+    load_query_tile(arguments, item, queries_);
+    start(first);
+    await_copies<1>();
+    prepare_query_tile(arguments, item, queries_);
+  }
+
+  // Of this thread's key. The next tile loads while the caller ranks this one.
+  DEVICE float take(KeyTile tile, KeyTile next, bool /*visible*/) {
+    await_copies<0>();
+    float totals[Scores::thread_columns] = {};
+#pragma unroll 1
+    for (int first_row = 0; first_row < padded_heads; first_row += step_heads) add_heads(tile, first_row, totals);
+    __syncthreads();
+    start(next);
+
+    // Each column's total ends up in eight lanes, which each keep a different one.
+    float kept = 0;
+    for_each<1, Scores::thread_columns>([&](int, int j) {
+      for (int distance = 4; distance < 32; distance *= 2) totals[j] += __shfl_xor_sync(all_lanes, totals[j], distance);
+      if (lane_index() / 4 == j) kept = totals[j];
+    });
+    const int key = lane_index();
+    return __shfl_sync(all_lanes, kept, 4 * (key / 8 * 2 + key % 2) + key / 2 % 4);
+  }
+
+ private:
+  static constexpr int step_heads = padded_heads % 32 == 0 ? 32 : 16;
+  using Scores = WarpMatrix<step_heads, 32>;
+
+  DEVICE void start(KeyTile tile) const {
+    if (tile.exists()) load_slice<KeyCache, decodes_keys, pe_dim, 0, depth>(arguments_, item_, keys_, tile.first_key());
+    commit_copies();
+  }
+
+  DEVICE void add_heads(KeyTile tile, int first_row, float (&totals)[Scores::thread_columns]) const {
+    const int first_key = 32 * warp_index();
+    Scores scores = {};
+#pragma unroll
+    for (int column = 0; column < depth; column += 16) {
+      const Fragment right[2] = {keys_.as_right_transposed(first_key, column),
+                                 keys_.as_right_transposed(first_key + 16, column)};
+#pragma unroll
+      for (int m = 0; m < step_heads / 16; ++m) {
+        const Fragment left = queries_.as_left(first_row + 16 * m, column);
+        for_each<2, 2>([&](int n, int half) { multiply_add(scores.blocks[m][2 * n + half], left, right[n], half); });
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < Scores::thread_rows; ++i) {
+      const int r = first_row + Scores::row_of(i);
+      const Row row = item_.row(arguments_, r);
+      for_each<1, Scores::thread_columns>([&](int, int j) {
+        const int k_idx = tile.first_key() + first_key + Scores::column_of(j);
+        const float logit =
+            logit_core(arguments_, item_.tile.sequence, row, k_idx, scores(i, j)) * logit_factor(arguments_);
+        if (tile_heads == padded_heads || r < tile_heads) totals[j] += logit;
+      });
+    }
+  }
+
+  const Arguments& arguments_;
+  const WorkItem& item_;
+  SharedTile<padded_heads> queries_;
+  SharedTile<tile_keys> keys_;
+};
