@@ -31,6 +31,8 @@ enter_conda_environment() {
   export PATH=$home/env/bin:$PATH CONDA_PREFIX=$home/env CC=$home/env/bin/cc CXX=$home/env/bin/c++
   export VK_ICD_FILENAMES=$home/env/share/vulkan/icd.d/lvp_icd.$(uname -m).json
   cmake_options+=("-DCMAKE_PREFIX_PATH=$home/env")
+  once "$home/metal-cpp/.created" "$metal_cpp_package" install_metal_cpp
+  cmake_options+=("-DATTNJIT_METAL_CPP=$home/metal-cpp")
 }
 
 system_packages=(g++ cmake ninja-build ccache mpich python3-venv libfmt-dev libcli11-dev doctest-dev libsqlite3-dev
@@ -62,6 +64,19 @@ enter_system_environment() {
     echo "Also left out: the CPU back end, since this system offers no MLIR 21 or 22." >&2
     cmake_options+=(-DATTNJIT_CPU=OFF)
   fi
+}
+
+# No package of its own carries Apple's metal-cpp headers, but Apple's wheel of MLX does.
+metal_cpp_package=mlx-metal==0.32.5
+
+install_metal_cpp() {
+  local folder=$home/metal-cpp
+  echo "Installing Apple's metal-cpp headers in $folder"
+  rm -rf "$folder"
+  python -m pip install --quiet --disable-pip-version-check --root-user-action ignore --no-deps --only-binary :all: \
+    --platform macosx_14_0_arm64 --target "$folder/wheel" "$metal_cpp_package"
+  mv "$folder"/wheel/mlx/include/metal_cpp/* "$folder"
+  rm -rf "$folder/wheel"
 }
 
 enter_environment() {

@@ -1,0 +1,104 @@
+#include "generator/cxx/attention.h"
+
+#include "generator/cxx/hooks.h"
+#include "support/arithmetic.h"
+#include "support/errors.h"
+
+namespace attnjit::cxx {
+namespace {
+
+constexpr int schedule_record_bytes = 20;
+constexpr int schedule_threads = 256;
+constexpr int merge_threads = 128;
+
+void add_summary_step(const Language& language, Context& context, std::size_t index) {
+  const Summary& summary = context.mask.summaries[index];
+  const TensorAccess& tensor = context.tensors[static_cast<std::size_t>(summary.tensor)];
+  const TensorAccess& grid = context.tensors[context.problem.operands.size() + index];
+  const Type type = context.problem.definition->tensors[static_cast<std::size_t>(summary.tensor)].type;
+  const bool real = type == Type::real;
+  const std::string name = fmt::format("summarise_{}", index);
+
+  Source source(language, context);
+  std::string axes;
+  bool whole_axis = false;
+  for (std::size_t axis = 0; axis < summary.cell.size(); ++axis) {
+    const std::string extent = source.size(max(tensor.extents[axis], 1));
+    const std::string stride = source.size(tensor.strides[axis]);
+    const bool whole = summary.cell[axis] == Summary::whole_axis;
+    axes += fmt::format("{{{}, {}, {}, {}}}, ", extent, stride, whole ? extent : std::to_string(summary.cell[axis]),
+                        source.size(grid.extents[axis]));
+    whole_axis = whole_axis || whole;
+  }
+  source.add_constant("summary_rank", static_cast<int>(summary.cell.size()));
+  source.add_flag("summarises_floats", real);
+  source.add_accessor("summary_memory", grid.address);
+  source.add(fmt::format("#define SUMMARISE {}\nusing Summarised = {};\n", name, real ? "float" : "int"));
+  source.add_function("SummaryAxes<summary_rank>", "summary_axes", "", "{{" + axes + "}}");
+  source.add_function("Summarised", "read_summarised", "i64 offset", source.read(summary.tensor, type, "offset"));
+  source.add_skeleton("summarise");
+  context.program.steps.push_back(source.finish(name, grid.elements() / int{Summary::fields}, whole_axis ? 512 : 128));
+}
+
+}  // namespace
+
+Program build_attention(const Language& language, const Request& request, const Config& config, const std::string& name,
+                        const AttentionShape& shape, const std::function<void(Source&)>& add_kernel) {
+  Context context(request, {shape.rows.heads, shape.rows.tokens, shape.tile_keys});
+  Program& program = context.program;
+  for (std::size_t index = 0; index < context.mask.summaries.size(); ++index) add_summary_step(language, context, index);
+
+  const Tiling tiling(request.problem, shape.rows);
+  const Splitting splitting(request, config, tiling);
+  const std::int64_t slot_bytes =
+      std::int64_t{tiling.head_tiles} * shape.rows.rows() * (request.problem.geometry.value_dim + 2) * 4;
+  const Size partials = program.reserve(splitting.slots * slot_bytes);
+  const Size schedule = program.reserve(splitting.enabled ? tiling.token_tiles * schedule_record_bytes : 0);
+
+  const auto add_step = [&](const std::string& entry, const Size& grid, int threads, int shared_bytes,
+                            const std::function<void(Source&)>& add_rest) {
+    Source source(language, context);
+    add_hooks(source);
+    source.add("\n");
+    source.add_constant("tile_tokens", shape.rows.tokens);
+    source.add_constant("tile_heads", shape.rows.heads);
+    source.add_constant("tile_keys", shape.tile_keys);
+    // Negative indices keep words apart whose values happen to be equal, so that no device or config changes the text.
+    int unique = 0;
+    for (const auto& [accessor, size] :
+         std::initializer_list<std::pair<const char*, Size>>{{"batch", Symbol::batch},
+                                                             {"q_tokens", Symbol::q_tokens},
+                                                             {"least_span", Symbol::least_span},
+                                                             {"most_span", Symbol::most_span},
+                                                             {"token_tiles", tiling.token_tiles},
+                                                             {"is_scheduled", splitting.scheduled},
+                                                             {"wanted_parts", splitting.wanted_parts}}) {
+      source.add_accessor(accessor, {Argument::Kind::size, --unique, size});
+    }
+    source.add_accessor("partial_memory", {Argument::Kind::scratch, --unique, partials});
+    source.add_accessor("schedule_memory", {Argument::Kind::scratch, --unique, schedule});
+    source.add_skeleton("work");
+    source.add_skeleton("output");
+    add_rest(source);
+    program.steps.push_back(source.finish(entry, grid, threads, shared_bytes));
+  };
+
+  const Size has_rows = less(0, tiling.token_tiles);
+  const Size scheduled_blocks = splitting.scheduled * has_rows * splitting.parts * tiling.head_tiles;
+  if (splitting.enabled) {
+    add_step("schedule", splitting.scheduled * has_rows, schedule_threads, 0, [&](Source& source) {
+      source.add(fmt::format("static_assert(sizeof(TileSchedule) == {});\n", schedule_record_bytes));
+      source.add_constant("least_part_tiles", static_cast<int>(ceil_div(Splitting::least_part_keys, shape.tile_keys)));
+      source.add_constant("fixed_part_tiles", static_cast<int>(ceil_div(splitting.fixed_keys, shape.tile_keys)));
+      source.add_constant("most_fixed_parts", Splitting::most_fixed_parts);
+      source.add_skeleton("schedule");
+    });
+  }
+  add_step(name, scheduled_blocks + less(splitting.scheduled, 1) * tiling.row_tiles(), shape.threads,
+           shape.shared_bytes, add_kernel);
+  if (splitting.enabled)
+    add_step("merge", scheduled_blocks, merge_threads, 0, [](Source& source) { source.add_skeleton("merge"); });
+  return std::move(program);
+}
+
+}  // namespace attnjit::cxx

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "generator/cxx/source.h"
+
+namespace attnjit::cxx {
+
+/// Prints the problem's dims and formats, and its hooks as inline functions. What depends only on the sequence, or only
+/// on the row, is computed once into a `Sequence` or a `Row`.
+void add_hooks(Source& source);
+
+}  // namespace attnjit::cxx

@@ -1,0 +1,72 @@
+#include <algorithm>
+
+#include "generator/metal/families.h"
+#include "generator/metal/target.h"
+#include "generator/metal/tiled_family.h"
+#include "support/arithmetic.h"
+
+namespace attnjit::metal {
+namespace {
+
+constexpr int simd_rows = 16;
+
+class TensorFamily final : public TiledFamily {
+ public:
+  std::string_view name() const override { return "tensor"; }
+  bool needs_self_check() const override { return true; }
+
+  std::string objection(const Request& request) const override {
+    if (std::string objection = TiledFamily::objection(request); !objection.empty()) return objection;
+    if (!uses_metal4(request.target)) return "it needs an M5 or later, and macOS 26.2";
+    const Geometry& geometry = request.problem.geometry;
+    for (const int size : {depth_of(geometry), geometry.value_dim}) {
+      if (size < 64 || size > 256 || size % 32 != 0) return "it needs head sizes from 64 to 256, in steps of 32";
+    }
+    return {};
+  }
+
+ private:
+  std::vector<Knob> own_knobs(const Request&) const override {
+    return {{"tile_k", {32, 64, 16}, 64, 16}, {"simds", {4, 2, 8}, 8}};
+  }
+
+  Tile tile_of(const Request& request, const Config& config) const override {
+    const Geometry& geometry = request.problem.geometry;
+    const Format format = operand_format(request.problem);
+    const int rows = simd_rows * config["simds"];
+    const int keys = config["tile_k"];
+    return {.rows = RowTile::within_group(geometry.group(), rows),
+            .keys = keys,
+            .simds = config["simds"],
+            .slice = Slice{format, std::max(depth_of(geometry), geometry.value_dim)},
+            .other_bytes = 4 * rows * (keys + 4),
+            .registers = (depth_of(geometry) * operand_bytes(format) / 4 + geometry.value_dim + keys) / 2};
+  }
+
+  // These GPUs allocate registers dynamically, so there is no limit to check.
+  std::string own_objection(const Request&, const Config& config) const override {
+    return config["tile_k"] % 16 == 0 ? "" : "tile_k must be a multiple of 16";
+  }
+
+  /// The accelerators multiply 16-bit types four times as fast as the lanes, and f32 no faster.
+  double cycles(const Request& request, const Config& config) const override {
+    constexpr int per_score = 24;
+    const Geometry& geometry = request.problem.geometry;
+    const int bytes = operand_bytes(operand_format(request.problem));
+    const double columns = depth_of(geometry) + geometry.value_dim;
+    return config["simds"] * (simd_rows * (columns * (bytes == 2 ? 0.25 : 1.5) + per_score) + columns * bytes) / core_lanes;
+  }
+
+  void add_constants(cxx::Source& source, const Request&, const Config&) const override {
+    source.define("USES_TENSOR_OPS");
+  }
+};
+
+}  // namespace
+
+const Family& tensor_family() {
+  static const TensorFamily family;
+  return family;
+}
+
+}  // namespace attnjit::metal

@@ -1,0 +1,98 @@
+#include "generator/metal/tiled_family.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "generator/metal/language.h"
+#include "support/arithmetic.h"
+#include "support/errors.h"
+
+namespace attnjit::metal {
+namespace {
+
+int threadgroup_bytes(const Tile& tile) { return tile.other_bytes + (tile.slice ? tile.slice->bytes(tile.keys) : 0); }
+
+/// Counts every quantised format as a byte.
+int stored_bytes(Format format) { return format == Format::f32 ? 4 : format == Format::f16 || format == Format::bf16 ? 2 : 1; }
+
+}  // namespace
+
+int depth_of(const Geometry& geometry) {
+  return static_cast<int>(round_up(geometry.head_dim, 4) + round_up(geometry.pe_dim, 4));
+}
+
+Format operand_format(const Problem& problem) {
+  const std::array formats = {problem.dtype, problem.k_format, problem.v_format};
+  if (std::ranges::count(formats, Format::bf16) > 0) return Format::bf16;
+  return std::ranges::count(formats, Format::f32) == 3 ? Format::f32 : Format::f16;
+}
+
+int operand_bytes(Format format) { return format == Format::f32 ? 4 : 2; }
+
+std::string TiledFamily::objection(const Request& request) const { return dense_attention_objection(request.problem); }
+
+std::vector<Knob> TiledFamily::knobs(const Request& request) const {
+  std::vector<Knob> knobs = splitting_knobs(request);
+  // A core needs about a thousand threads to hide its latencies.
+  std::ranges::find(knobs, "split", &Knob::name)->swept =
+      request.phase == Phase::decode ? std::vector{8, 4, 16} : std::vector{4};
+  const std::vector<Knob> own = own_knobs(request);
+  knobs.insert(knobs.end(), own.begin(), own.end());
+  return knobs;
+}
+
+std::string TiledFamily::objection(const Request& request, const Config& config) const {
+  const Tile tile = tile_of(request, config);
+  if (!std::has_single_bit(static_cast<unsigned>(tile.simds))) return "simds must be a power of 2";
+  if (std::string objection = own_objection(request, config); !objection.empty()) return objection;
+  if (tile.threads() % tile.keys != 0) return "tile_k must divide the threads, of which there are 32 for each of simds";
+  return shared_memory_objection(request.target, threadgroup_bytes(tile));
+}
+
+double TiledFamily::cost(const Request& request, const Config& config) const {
+  constexpr double core_registers = 53248;
+  constexpr double core_threadgroup_bytes = 61440;
+  constexpr int other_registers = 32;
+  const Problem& problem = request.problem;
+  const Tile tile = tile_of(request, config);
+  const int depth = depth_of(problem.geometry);
+  const int values = problem.geometry.value_dim;
+
+  double arithmetic = cycles(request, config);
+  if (tile.slice) {
+    const auto slices = ceil_div(depth, tile.slice->width) + ceil_div(values, tile.slice->width);
+    arithmetic += 2 * (depth + values) / core_lanes + 8.0 * static_cast<double>(slices) * tile.simds / tile.keys;
+  }
+  // Decoding reads from memory, and prefill mostly from the caches.
+  const bool decode = request.phase == Phase::decode;
+  const int bytes = depth * stored_bytes(problem.k_format) +
+                    (problem.modes().value_is_key ? 0 : values * stored_bytes(problem.v_format));
+  const double reading = bytes / (decode ? 8.0 : 32.0);
+  const double resident_threads = std::min(core_registers / (tile.registers + other_registers),
+                                           core_threadgroup_bytes / threadgroup_bytes(tile) * tile.threads());
+  return (std::max(arithmetic, reading) + 0.2 * std::min(arithmetic, reading)) * (1 + 128 / resident_threads) /
+         (decode ? tile.rows.heads : tile.rows.rows());
+}
+
+TileExtents TiledFamily::tile(const Request& request, const Config& config) const {
+  const Tile tile = tile_of(request, config);
+  return {tile.rows.heads, tile.rows.tokens, tile.keys};
+}
+
+Program TiledFamily::build(const Request& request, const Config& config) const {
+  const Tile tile = tile_of(request, config);
+  return cxx::build_attention(language(), request, config, fmt::format("{}_attention", name()),
+                              {tile.rows, tile.keys, tile.threads()}, [&](cxx::Source& source) {
+                                source.add_skeleton("operands");
+                                source.add("\n");
+                                add_constants(source, request, config);
+                                if (tile.slice) {
+                                  source.add(fmt::format("using Operand = {}::Stored;\n", cxx::format_type(tile.slice->format)));
+                                  source.add_constant("slice_width", tile.slice->width);
+                                  source.add_skeleton("staging");
+                                }
+                                source.add_skeleton(name());
+                              });
+}
+
+}  // namespace attnjit::metal

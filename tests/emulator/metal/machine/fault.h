@@ -1,0 +1,12 @@
+#pragma once
+
+#include <stdexcept>
+
+namespace attnjit::metal_emulator {
+
+/// What a kernel did wrong, or what the compiler refuses.
+struct Fault : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+}  // namespace attnjit::metal_emulator
