@@ -13,26 +13,46 @@ once() {
   printf '%s\n' "$wanted" >"$stamp"
 }
 
+is_macos() { [[ $OSTYPE == darwin* ]]; }
+
+# A Mac has no CUDA or software Vulkan, and builds with the environment's clang, with which cxx-compiler's conflicts.
+conda_packages() {
+  if is_macos; then
+    grep -Ev -- '- (cuda-|mesa-|libvulkan-|cxx-compiler)' "$root/environment.yml"
+  else
+    cat "$root/environment.yml"
+  fi
+}
+
 create_conda_environment() {
+  local file=$home/environment.yml
+  conda_packages >"$file"
   echo "Creating the development environment in $home/env (about 4 GB)"
   if [[ $1 == micromamba && -d $home/env/conda-meta ]]; then
-    micromamba install --quiet --yes --prefix "$home/env" --file "$root/environment.yml"
+    micromamba install --quiet --yes --prefix "$home/env" --file "$file"
   elif [[ -d $home/env/conda-meta ]]; then
-    "$1" env update --quiet --prefix "$home/env" --file "$root/environment.yml"
+    "$1" env update --quiet --prefix "$home/env" --file "$file"
   else
-    "$1" env create --quiet --yes --prefix "$home/env" --file "$root/environment.yml"
+    "$1" env create --quiet --yes --prefix "$home/env" --file "$file"
   fi
 }
 
 enter_conda_environment() {
   conda_tool=$1
   toolchain_stamp=$home/env/.created
-  once "$toolchain_stamp" "$(<"$root/environment.yml")" create_conda_environment "$1"
-  export PATH=$home/env/bin:$PATH CONDA_PREFIX=$home/env CC=$home/env/bin/cc CXX=$home/env/bin/c++
-  export VK_ICD_FILENAMES=$home/env/share/vulkan/icd.d/lvp_icd.$(uname -m).json
+  once "$toolchain_stamp" "$(conda_packages)" create_conda_environment "$1"
+  export PATH=$home/env/bin:$PATH CONDA_PREFIX=$home/env
+  if is_macos; then
+    SDKROOT=${SDKROOT:-$(xcrun --show-sdk-path)}
+    export CC=$home/env/bin/clang CXX=$home/env/bin/clang++ SDKROOT MACOSX_DEPLOYMENT_TARGET=15.0
+    cmake_options+=("-DCMAKE_BUILD_RPATH=$home/env/lib")
+  else
+    export CC=$home/env/bin/cc CXX=$home/env/bin/c++
+    export VK_ICD_FILENAMES=$home/env/share/vulkan/icd.d/lvp_icd.$(uname -m).json
+  fi
   cmake_options+=("-DCMAKE_PREFIX_PATH=$home/env")
   once "$home/metal-cpp/.created" "$metal_cpp_package" install_metal_cpp
-  cmake_options+=("-DATTNJIT_METAL_CPP=$home/metal-cpp")
+  export CMAKE_INCLUDE_PATH=$home/metal-cpp${CMAKE_INCLUDE_PATH:+:$CMAKE_INCLUDE_PATH}
 }
 
 system_packages=(g++ cmake ninja-build ccache mpich python3-venv libfmt-dev libcli11-dev doctest-dev libsqlite3-dev

@@ -46,7 +46,8 @@ Program build_attention(const Language& language, const Request& request, const 
                         const AttentionShape& shape, const std::function<void(Source&)>& add_kernel) {
   Context context(request, {shape.rows.heads, shape.rows.tokens, shape.tile_keys});
   Program& program = context.program;
-  for (std::size_t index = 0; index < context.mask.summaries.size(); ++index) add_summary_step(language, context, index);
+  for (std::size_t index = 0; index < context.mask.summaries.size(); ++index)
+    add_summary_step(language, context, index);
 
   const Tiling tiling(request.problem, shape.rows);
   const Splitting splitting(request, config, tiling);

@@ -116,7 +116,9 @@ void add_rows(Source& source, std::string_view accessor, std::string_view name, 
   std::string fields;
   if (problem.has(name)) {
     const int index = problem.index_of(name);
-    fields = fmt::format("reinterpret_cast<{}>({})", fmt::format(fmt::runtime(language.pointer), format_type(format) + "::Stored"), source.word({Argument::Kind::tensor, index}));
+    fields = fmt::format("reinterpret_cast<{}>({})",
+                         fmt::format(fmt::runtime(language.pointer), format_type(format) + "::Stored"),
+                         source.word({Argument::Kind::tensor, index}));
     for (const Axis::Role role : {Axis::Role::outer, Axis::Role::token, Axis::Role::head, Axis::Role::element}) {
       const int axis = problem.operand(index).axis_of(role);
       if (role == Axis::Role::element && aligned) {

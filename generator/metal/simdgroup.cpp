@@ -53,7 +53,11 @@ class SimdgroupFamily final : public TiledFamily {
             {"tile_k", {32, 16, 64}, 128, 8},
             {"simds", decode ? std::vector{4, 8, 2, 1} : std::vector{4, 8}, 16},
             {"column_simds", column_simds, 8},
-            {"slice", widest > 128 ? std::vector{128, 256} : widest > 64 ? std::vector{128, 64} : std::vector{64}, 1024}};
+            {"slice",
+             widest > 128  ? std::vector{128, 256}
+             : widest > 64 ? std::vector{128, 64}
+                           : std::vector{64},
+             1024}};
   }
 
   Tile tile_of(const Request& request, const Config& config) const override {
@@ -73,7 +77,8 @@ class SimdgroupFamily final : public TiledFamily {
     if (blocking.row_simds * blocking.column_simds != config["simds"]) return "column_simds must divide simds";
     if (8 * blocking.row_blocks * blocking.row_simds != config["tile_q"] || 8 * blocking.key_blocks != config["tile_k"])
       return "the SIMD-groups must divide tile_q and tile_k into blocks of 8";
-    return tile_of(request, config).registers > most_registers ? "a SIMD-group's matrices do not fit in its registers" : "";
+    return tile_of(request, config).registers > most_registers ? "a SIMD-group's matrices do not fit in its registers"
+                                                               : "";
   }
 
   double cycles(const Request& request, const Config& config) const override {

@@ -54,7 +54,8 @@ class TensorFamily final : public TiledFamily {
     const Geometry& geometry = request.problem.geometry;
     const int bytes = operand_bytes(operand_format(request.problem));
     const double columns = depth_of(geometry) + geometry.value_dim;
-    return config["simds"] * (simd_rows * (columns * (bytes == 2 ? 0.25 : 1.5) + per_score) + columns * bytes) / core_lanes;
+    return config["simds"] * (simd_rows * (columns * (bytes == 2 ? 0.25 : 1.5) + per_score) + columns * bytes) /
+           core_lanes;
   }
 
   void add_constants(cxx::Source& source, const Request&, const Config&) const override {

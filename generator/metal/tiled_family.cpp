@@ -13,7 +13,9 @@ namespace {
 int threadgroup_bytes(const Tile& tile) { return tile.other_bytes + (tile.slice ? tile.slice->bytes(tile.keys) : 0); }
 
 /// Counts every quantised format as a byte.
-int stored_bytes(Format format) { return format == Format::f32 ? 4 : format == Format::f16 || format == Format::bf16 ? 2 : 1; }
+int stored_bytes(Format format) {
+  return format == Format::f32 ? 4 : format == Format::f16 || format == Format::bf16 ? 2 : 1;
+}
 
 }  // namespace
 
@@ -52,6 +54,8 @@ std::string TiledFamily::objection(const Request& request, const Config& config)
 double TiledFamily::cost(const Request& request, const Config& config) const {
   constexpr double core_registers = 53248;
   constexpr double core_threadgroup_bytes = 61440;
+  constexpr double enough_threads = 768;
+  constexpr int thread_registers = 128;
   constexpr int other_registers = 32;
   const Problem& problem = request.problem;
   const Tile tile = tile_of(request, config);
@@ -61,17 +65,21 @@ double TiledFamily::cost(const Request& request, const Config& config) const {
   double arithmetic = cycles(request, config);
   if (tile.slice) {
     const auto slices = ceil_div(depth, tile.slice->width) + ceil_div(values, tile.slice->width);
-    arithmetic += 2 * (depth + values) / core_lanes + 8.0 * static_cast<double>(slices) * tile.simds / tile.keys;
+    arithmetic += 2 * (depth + values) / core_lanes + 16.0 * static_cast<double>(slices + 1) * tile.simds / tile.keys;
   }
   // Decoding reads from memory, and prefill mostly from the caches.
   const bool decode = request.phase == Phase::decode;
   const int bytes = depth * stored_bytes(problem.k_format) +
                     (problem.modes().value_is_key ? 0 : values * stored_bytes(problem.v_format));
   const double reading = bytes / (decode ? 8.0 : 32.0);
-  const double resident_threads = std::min(core_registers / (tile.registers + other_registers),
-                                           core_threadgroup_bytes / threadgroup_bytes(tile) * tile.threads());
-  return (std::max(arithmetic, reading) + 0.2 * std::min(arithmetic, reading)) * (1 + 128 / resident_threads) /
-         (decode ? tile.rows.heads : tile.rows.rows());
+  // Barriers keep a threadgroup that stages from reading and computing at once.
+  const double unhidden = tile.slice ? 1 : 0.2;
+  const int registers = tile.registers + other_registers;
+  const double resident_threads = std::min(
+      {core_registers / registers, core_threadgroup_bytes / threadgroup_bytes(tile) * tile.threads(), enough_threads});
+  const double spilling = registers > thread_registers ? 1.5 : 1;
+  return (std::max(arithmetic, reading) + unhidden * std::min(arithmetic, reading)) * (1 + 128 / resident_threads) *
+         spilling / (decode ? tile.rows.heads : tile.rows.rows());
 }
 
 TileExtents TiledFamily::tile(const Request& request, const Config& config) const {
@@ -81,18 +89,19 @@ TileExtents TiledFamily::tile(const Request& request, const Config& config) cons
 
 Program TiledFamily::build(const Request& request, const Config& config) const {
   const Tile tile = tile_of(request, config);
-  return cxx::build_attention(language(), request, config, fmt::format("{}_attention", name()),
-                              {tile.rows, tile.keys, tile.threads()}, [&](cxx::Source& source) {
-                                source.add_skeleton("operands");
-                                source.add("\n");
-                                add_constants(source, request, config);
-                                if (tile.slice) {
-                                  source.add(fmt::format("using Operand = {}::Stored;\n", cxx::format_type(tile.slice->format)));
-                                  source.add_constant("slice_width", tile.slice->width);
-                                  source.add_skeleton("staging");
-                                }
-                                source.add_skeleton(name());
-                              });
+  return cxx::build_attention(
+      language(), request, config, fmt::format("{}_attention", name()), {tile.rows, tile.keys, tile.threads()},
+      [&](cxx::Source& source) {
+        source.add_skeleton("operands");
+        source.add("\n");
+        add_constants(source, request, config);
+        if (tile.slice) {
+          source.add(fmt::format("using Operand = {}::Stored;\n", cxx::format_type(tile.slice->format)));
+          source.add_constant("slice_width", tile.slice->width);
+          source.add_skeleton("staging");
+        }
+        source.add_skeleton(name());
+      });
 }
 
 }  // namespace attnjit::metal

@@ -26,12 +26,13 @@ class VectorFamily final : public TiledFamily {
     const Geometry& geometry = request.problem.geometry;
     const RowTile rows = RowTile::within_group(geometry.group(), config["tile_q"]);
     const int team = config["team"];
-    return {.rows = rows,
-            .keys = 32 * config["simds"],
-            .simds = config["simds"],
-            .slice = std::nullopt,
-            .other_bytes = config["simds"] * (4 * team * lane_share(geometry.value_dim, team) + 16),
-            .registers = rows.rows() * (lane_share(depth_of(geometry), team) + lane_share(geometry.value_dim, team) + 3)};
+    return {
+        .rows = rows,
+        .keys = 32 * config["simds"],
+        .simds = config["simds"],
+        .slice = std::nullopt,
+        .other_bytes = config["simds"] * (4 * team * lane_share(geometry.value_dim, team) + 16),
+        .registers = rows.rows() * (lane_share(depth_of(geometry), team) + lane_share(geometry.value_dim, team) + 3)};
   }
 
   std::string own_objection(const Request& request, const Config& config) const override {

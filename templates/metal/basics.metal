@@ -3,9 +3,9 @@
 
 #include <metal_stdlib>
 #ifdef USES_TENSOR_OPS
-#include <MetalPerformancePrimitives/MetalPerformancePrimitives.h>
-
 #include <metal_tensor>
+
+#include <MetalPerformancePrimitives/MetalPerformancePrimitives.h>
 #endif
 
 // Whatever an app compiles with, a spec's own infinities hold, and its mask rounds as the analysis assumed. The
@@ -16,6 +16,7 @@
 
 #define INLINED inline __attribute__((always_inline))
 #define UNROLL _Pragma("clang loop unroll(full)")
+#define UNROLL_BY_4 _Pragma("clang loop unroll_count(4)")
 
 // By name, so that no addition to the library can collide with a hook.
 using metal::fma;
@@ -201,8 +202,8 @@ struct Position {
 };
 
 // Defines the entry point `name`, whose body has `arguments` and `POSITION`.
-#define KERNEL(name)                                                                                          \
-  [[kernel, max_total_threads_per_threadgroup(threads)]] void name(                                           \
-      constant Arguments& arguments [[buffer(0)]], uint threadgroup_index [[threadgroup_position_in_grid]],   \
-      uint simd_index [[simdgroup_index_in_threadgroup]], uint lane_index [[thread_index_in_simdgroup]])
-#define POSITION (Position{int(threadgroup_index), int(simd_index), int(lane_index)})
+#define KERNEL(name)                                                                                        \
+  [[kernel, max_total_threads_per_threadgroup(threads)]] void name(                                         \
+      constant Arguments& arguments [[buffer(0)]], uint threadgroup_index [[threadgroup_position_in_grid]], \
+      ushort simd_index [[simdgroup_index_in_threadgroup]], ushort lane_index [[thread_index_in_simdgroup]])
+#define POSITION (Position{int(threadgroup_index), simd_index, lane_index})

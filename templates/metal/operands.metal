@@ -1,5 +1,5 @@
-// Queries, keys and values as the products see them: decoded, scaled, four elements at a time, and zero where there are
-// none. So every family takes every layout and format.
+// Queries, keys and values as the products see them: decoded, scaled, four elements at a time, and zero beyond the
+// head. So every family takes every layout and format.
 
 // The columns of the first product: the head, and then its rotary part, each in whole quads.
 constant constexpr int head_columns = round_up(head_dim, 4);
@@ -73,22 +73,24 @@ INLINED Key locate_key(const thread WorkItem& item, int k_idx) {
           key_token(item.arguments, item.tile.sequence, k_idx)};
 }
 
+// These two take a key that exists.
+
 INLINED float4 key_quad(const thread WorkItem& item, Key key, int d) {
-  if (!key.exists() || d >= depth) return 0;
+  if (d >= depth) return 0;
   const auto k_pe = k_pe_rows(item.arguments);
   if (pe_dim > 0 && d >= head_columns) return k_pe.load_quad<pe_dim>(key.row_in(k_pe, item), d - head_columns);
   const auto k = k_rows(item.arguments);
   float4 quad = k.load_quad<head_dim>(key.row_in(k, item), d);
-  UNROLL for (int i = 0; i < 4; ++i)
-    quad[i] *= k_scale(item.arguments, item.tile.sequence, item.first_head, key.index, min(d + i, head_dim - 1));
+  UNROLL for (int i = 0; i < 4; ++i) quad[i] *=
+      k_scale(item.arguments, item.tile.sequence, item.first_head, key.index, min(d + i, head_dim - 1));
   return quad;
 }
 
 INLINED float4 value_quad(const thread WorkItem& item, Key key, int d) {
-  if (!key.exists() || d >= value_dim) return 0;
+  if (d >= value_dim) return 0;
   const auto v = v_rows(item.arguments);
   float4 quad = v.load_quad<value_dim>(key.row_in(v, item), d);
-  UNROLL for (int i = 0; i < 4; ++i)
-    quad[i] *= v_scale(item.arguments, item.tile.sequence, item.first_head, key.index, min(d + i, value_dim - 1));
+  UNROLL for (int i = 0; i < 4; ++i) quad[i] *=
+      v_scale(item.arguments, item.tile.sequence, item.first_head, key.index, min(d + i, value_dim - 1));
   return quad;
 }

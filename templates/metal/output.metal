@@ -58,7 +58,10 @@ INLINED device float* partial_state(const thread WorkItem& item, int part, int r
 class RowOutput {
  public:
   INLINED RowOutput(const thread WorkItem& item, int r, float reference, float sum, bool leader, bool is_partial) thread
-      : row_(item.row(r)), r_(r), is_partial_(is_partial), has_keys_(item.is_active(r) && (!uses_softmax || sum > 0)) {
+      : row_(item.row(r)),
+        r_(r),
+        is_partial_(is_partial),
+        has_keys_(item.is_active(r) && (!uses_softmax || sum > 0)) {
     if (r >= item.rows()) return;
     if (is_partial) {
       if (leader) {

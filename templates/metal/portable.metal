@@ -24,8 +24,8 @@ KERNEL(portable_attention) {
       stager.keys(item, first, depth);
       for (int column = 0; column < min(slice_width, depth - first); column += 4) {
         const float4 key = read_slice<4>(slice, item.lane, column);
-        UNROLL for (int i = 0; i < simd_rows; ++i)
-          weights[i] += metal::dot(key, queries[item.simd][i][(first + column) / 4]);
+        UNROLL for (int i = 0; i < simd_rows; ++i) weights[i] +=
+            metal::dot(key, queries[item.simd][i][(first + column) / 4]);
       }
     }
 

@@ -56,8 +56,9 @@ KERNEL(schedule) {
   // A fixed part length makes a sequence's cut independent of the rest of the batch.
   const i64 wanted = wanted_parts(arguments);
   const i64 even_length = (sum_over_threads(key_tiles, position, simd_totals).total + wanted - 1) / wanted;
-  const int length = fixed_part_tiles > 0 ? int(fixed_part_tiles)
-                                          : max(even_length > int_max ? int(int_max) : int(even_length), least_part_tiles);
+  const int length = fixed_part_tiles > 0
+                         ? int(fixed_part_tiles)
+                         : max(even_length > int_max ? int(int_max) : int(even_length), least_part_tiles);
   i64 parts = 0;
   i64 slots = 0;
   for (int index = first; index < last; ++index) {

@@ -51,8 +51,8 @@ class MatrixAttention {
       rows_[m] = item.row(first_row_ + 8 * m);
       const Query query(item, first_row_ + 8 * m);
       UNROLL for (int block = 0; block < depth_blocks; ++block) {
-        UNROLL for (int i = 0; i < run / 2; ++i)
-          queries_[m][block][i] = to_operands(query.quad(item, block_column(block) + run * column_ + 4 * i));
+        UNROLL for (int i = 0; i < run / 2; ++i) queries_[m][block][i] =
+            to_operands(query.quad(item, block_column(block) + run * column_ + 4 * i));
       }
     }
   }
@@ -86,7 +86,7 @@ class MatrixAttention {
                              column_ == 0 && first_column_ == 0, item.share.parts > 1);
       UNROLL for (int block = 0; block < value_blocks; ++block) {
         UNROLL for (int i = 0; i < 2 * run; ++i)
-          output.store(item, block_column(block) + run * column_ + i, outputs_[m][block][i % run][i / run]);
+            output.store(item, block_column(block) + run * column_ + i, outputs_[m][block][i % run][i / run]);
       }
     }
   }
@@ -117,17 +117,20 @@ class MatrixAttention {
   // Every SIMD-group of a row sums in the same order, and so gets the same weights.
   static INLINED void join_columns(const thread WorkItem& item, threadgroup float2* exchange, thread Scores& scores) {
     const int own = 32 * item.simd + item.lane;
-    UNROLL for (int i = 0; i < score_pairs; ++i) exchange[i * threads + own] = scores.pairs[i / key_blocks][i % key_blocks];
+    UNROLL for (int i = 0; i < score_pairs; ++i) exchange[i * threads + own] =
+        scores.pairs[i / key_blocks][i % key_blocks];
     threadgroup_barrier(mem_flags::mem_threadgroup);
     const int first = own - 32 * (item.simd % column_simds);
     UNROLL for (int i = 0; i < score_pairs; ++i) {
       float2 sum = 0;
-      UNROLL for (int partner = 0; partner < column_simds; ++partner) sum += exchange[i * threads + first + 32 * partner];
+      UNROLL for (int partner = 0; partner < column_simds; ++partner) sum +=
+          exchange[i * threads + first + 32 * partner];
       scores.pairs[i / key_blocks][i % key_blocks] = sum;
     }
   }
 
-  INLINED void apply_score(const thread WorkItem& item, int first_key, bool visible, thread Scores& scores) const thread {
+  INLINED void apply_score(const thread WorkItem& item, int first_key, bool visible,
+                           thread Scores& scores) const thread {
     UNROLL for (int m = 0; m < row_blocks; ++m) {
       UNROLL for (int n = 0; n < key_blocks; ++n) {
         const int k_idx = first_key + 8 * n + column_;
@@ -141,13 +144,14 @@ class MatrixAttention {
   INLINED void exponentiate(thread Scores& scores) thread {
     UNROLL for (int m = 0; m < row_blocks; ++m) {
       float largest = hidden_exponent;
-      UNROLL for (int n = 0; n < key_blocks; ++n) largest = max(largest, max(scores.pairs[m][n][0], scores.pairs[m][n][1]));
+      UNROLL for (int n = 0; n < key_blocks; ++n) largest =
+          max(largest, max(scores.pairs[m][n][0], scores.pairs[m][n][1]));
       const float factor = states_[m].admit(max_over_row(largest));
       if (simd_any(factor != 1)) {
         UNROLL for (int i = 0; i < value_blocks * run; ++i) outputs_[m][i / run][i % run] *= factor;
       }
-      UNROLL for (int i = 0; i < 2 * key_blocks; ++i)
-        scores.pairs[m][i / 2][i % 2] = states_[m].weigh(scores.pairs[m][i / 2][i % 2]);
+      UNROLL for (int i = 0; i < 2 * key_blocks; ++i) scores.pairs[m][i / 2][i % 2] =
+          states_[m].weigh(scores.pairs[m][i / 2][i % 2]);
     }
   }
 

@@ -33,8 +33,10 @@ class Stager {
     UNROLL for (int step = 0; step < slice_width / 4; step += threads_per_key) {
       const int quad = step + first_quad_;
       const int d = first + 4 * quad;
-      if (quad < slice_width / 4 && d < end)
-        target_[quad] = to_operands(of_values ? value_quad(item, key_, d) : key_quad(item, key_, d));
+      if (quad >= slice_width / 4 || d >= end) break;
+      float4 loaded = 0;
+      if (key_.exists()) loaded = of_values ? value_quad(item, key_, d) : key_quad(item, key_, d);
+      target_[quad] = to_operands(loaded);
     }
     threadgroup_barrier(mem_flags::mem_threadgroup);  // This one has been written.
   }

@@ -1,5 +1,5 @@
-// Attention on Metal 4's matmul2d, which reaches the GPU's neural accelerators. Each SIMD-group keeps 16 rows of queries
-// and outputs in cooperative tensors.
+// Attention on Metal 4's matmul2d, which reaches the GPU's neural accelerators. Each SIMD-group keeps 16 rows of
+// queries and outputs in cooperative tensors.
 //
 // Which lane holds which element differs among GPUs, so elements are only ever reached by their coordinates. Whatever
 // needs a whole row passes through a board in threadgroup memory, where two neighbouring lanes own each row.
@@ -14,7 +14,8 @@ using Staged = metal::tensor<threadgroup Operand, metal::dextents<int, 2>, metal
 
 INLINED Staged view_of(threadgroup Quad* slice, int columns) {
   const metal::array<int, 2> strides = {1, slice_pitch};
-  return Staged(reinterpret_cast<threadgroup Operand*>(slice), metal::dextents<int, 2>(columns, int(tile_keys)), strides);
+  return Staged(reinterpret_cast<threadgroup Operand*>(slice), metal::dextents<int, 2>(columns, int(tile_keys)),
+                strides);
 }
 
 // Calls `visit(i, row, column)` for each element that this lane holds.
@@ -30,8 +31,9 @@ INLINED void for_each_element(thread Tensor& tensor, Visit visit) {
 // A SIMD-group's 16 rows of `tile_keys` floats. All its lanes call `put` and `take` together.
 class Board {
  public:
-  INLINED Board(threadgroup float* memory, int lane) thread
-      : memory_(memory), row_(lane / 2), first_column_(lane % 2 * lane_columns) {}
+  INLINED Board(threadgroup float* memory, int lane) thread : memory_(memory),
+                                                              row_(lane / 2),
+                                                              first_column_(lane % 2 * lane_columns) {}
 
   INLINED int row() const thread { return row_; }
   INLINED int first_column() const thread { return first_column_; }

@@ -38,10 +38,11 @@ class VectorAttention {
 
   INLINED void attend(const thread WorkItem& item, int first_key, bool full) thread {
     const Key own = locate_key(item, first_key + item.lane);
-    if (!simd_any(own.exists())) return;
+    const u32 existing = ballot(own.exists());
+    if (existing == 0) return;
     float weights[tile_rows] = {};
-    for (int turn = 0; turn < team_lanes; ++turn) {
-      const Key key = key_of(item, own, turn);
+    UNROLL_BY_4 for (int turn = 0; turn < team_lanes; ++turn) {
+      const Key key = key_of(item, own, existing, turn);
       float4 products[tile_rows] = {};
       UNROLL for (int j = 0; j < key_quads; ++j) {
         const float4 quad = key_quad(item, key, column(j));
@@ -60,8 +61,8 @@ class VectorAttention {
       UNROLL for (int j = 0; j < value_quads; ++j) weighted_[r][j] *= factor;
     }
 
-    for (int turn = 0; turn < team_lanes; ++turn) {
-      const Key key = key_of(item, own, turn);
+    UNROLL_BY_4 for (int turn = 0; turn < team_lanes; ++turn) {
+      const Key key = key_of(item, own, existing, turn);
       float4 quads[value_quads];
       UNROLL for (int j = 0; j < value_quads; ++j) quads[j] = value_quad(item, key, column(j));
       UNROLL for (int r = 0; r < tile_rows; ++r) {
@@ -93,9 +94,10 @@ class VectorAttention {
   INLINED int column(int j) const thread { return 4 * (j * team_lanes + member_); }
   INLINED ushort teammate(const thread WorkItem& item, int turn) const thread { return item.lane - member_ + turn; }
 
-  INLINED Key key_of(const thread WorkItem& item, Key own, int turn) const thread {
-    const ushort owner = teammate(item, turn);
-    return {own.index - member_ + turn, simd_shuffle(own.outer, owner), simd_shuffle(own.token, owner)};
+  // An absent key weighs nothing, so any other may stand in for it. No branch then keeps the loads from overlapping.
+  INLINED Key key_of(const thread WorkItem& item, Key own, u32 existing, int turn) const thread {
+    const ushort owner = (existing >> teammate(item, turn) & 1) != 0 ? teammate(item, turn) : metal::ctz(existing);
+    return {own.index - item.lane + owner, simd_shuffle(own.outer, owner), simd_shuffle(own.token, owner)};
   }
 
   static INLINED void write_row(const thread WorkItem& item, int r, const threadgroup JoinedRow* joined) {
@@ -127,6 +129,7 @@ KERNEL(vector_attention) {
   const WorkItem item(arguments, POSITION);
   if (item.is_idle()) return;
   VectorAttention attention(item);
-  for (KeyWalk walk(item); walk.advance(item);) attention.attend(item, walk.first_key() + 32 * item.simd, walk.is_full());
+  for (KeyWalk walk(item); walk.advance(item);)
+    attention.attend(item, walk.first_key() + 32 * item.simd, walk.is_full());
   attention.write(item, joined);
 }

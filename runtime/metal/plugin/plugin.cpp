@@ -49,7 +49,8 @@ void check_fits(const std::string& name, const TensorView& view) {
   auto begin = static_cast<__int128>(view.byte_offset);
   __int128 end = begin + element;
   for (std::size_t axis = 0; axis < view.shape.size(); ++axis)
-    (view.stride(axis) < 0 ? begin : end) += static_cast<__int128>(view.stride(axis)) * (view.shape[axis] - 1) * element;
+    (view.stride(axis) < 0 ? begin : end) +=
+        static_cast<__int128>(view.stride(axis)) * (view.shape[axis] - 1) * element;
   const std::size_t length = buffer_of(view.data)->length();
   if (begin < 0 || end > length)
     reject("the tensor '{}' spans bytes {} to {}, but its buffer has {}", name, begin, end, length);
@@ -92,7 +93,8 @@ class MetalKernel final : public LoadedKernel {
 
 class MetalBackend final : public Backend {
  public:
-  explicit MetalBackend(MTL::Device* device) : device_(NS::RetainPtr(device)), target_(describe(device)), queue_(device) {}
+  explicit MetalBackend(MTL::Device* device)
+      : device_(NS::RetainPtr(device)), target_(describe(device)), queue_(device) {}
 
   const Target& target() const override { return target_; }
   bool uses_host_memory() const override { return false; }
@@ -107,13 +109,16 @@ class MetalBackend final : public Backend {
     return std::make_shared<MetalKernel>(device_.get(), version, step, std::string(binary));
   }
 
-  std::uint64_t device_address(void* buffer) const override { return buffer == nullptr ? 0 : buffer_of(buffer)->gpuAddress(); }
+  std::uint64_t device_address(void* buffer) const override {
+    return buffer == nullptr ? 0 : buffer_of(buffer)->gpuAddress();
+  }
 
   // One serial encoder orders the steps even where Metal does not track the caller's buffers.
   void enqueue(const Launch& launch, const std::function<void(void*)>& run_steps) const override {
     MTL::Buffer* workspace = launch.workspace_bytes > 0 ? buffer_of(launch.options.workspace) : nullptr;
     if (workspace != nullptr && workspace->length() < launch.workspace_bytes)
-      reject("the launch needs a workspace of {} bytes, but its buffer has {}", launch.workspace_bytes, workspace->length());
+      reject("the launch needs a workspace of {} bytes, but its buffer has {}", launch.workspace_bytes,
+             workspace->length());
     const auto has_elements = [](const TensorView& view) { return std::ranges::count(view.shape, 0) == 0; };
     for (const auto& [name, view] : launch.tensors) {
       if (has_elements(view)) check_fits(name, view);
@@ -137,7 +142,8 @@ class MetalBackend final : public Backend {
     };
     if (launch.options.stream == nullptr) return queue_.submit(std::cref(encode));
     auto* commands = static_cast<MTL::CommandBuffer*>(launch.options.stream);
-    if (commands->status() >= MTL::CommandBufferStatusCommitted) reject("the command buffer has been committed already");
+    if (commands->status() >= MTL::CommandBufferStatusCommitted)
+      reject("the command buffer has been committed already");
     encode(commands);
   }
 

@@ -52,9 +52,9 @@ class Linter {
   explicit Linter(std::string_view source) : tokens_(tokenise(source)) {}
 
   void check() const {
-    static const std::set<std::string_view> absent = {"double",   "new",      "delete",       "goto",   "virtual",
-                                                      "try",      "throw",    "dynamic_cast", "typeid", "noexcept",
-                                                      "register", "std",      "thread_local", "asm",    "main"};
+    static const std::set<std::string_view> absent = {"double",   "new",   "delete",       "goto",   "virtual",
+                                                      "try",      "throw", "dynamic_cast", "typeid", "noexcept",
+                                                      "register", "std",   "thread_local", "asm",    "main"};
     int depth = 0;
     for (std::size_t i = 0; i < tokens_.size(); ++i) {
       const std::string_view text = tokens_[i].text;
@@ -62,11 +62,13 @@ class Linter {
       if (text == "vertex" || text == "fragment" || (text == "kernel" && at(i - 1).text != "["))
         refuse(i, fmt::format("'{}' is a keyword", text));
       if (text == "long" && at(i + 1).text == "long") refuse(i, "Metal has no 'long long'");
-      if ((text == "struct" || text == "class") && at(i - 1).text != "enum" && at(i + 2).text == ":" && at(i + 3).text != ":")
+      if ((text == "struct" || text == "class") && at(i - 1).text != "enum" && at(i + 2).text == ":" &&
+          at(i + 3).text != ":")
         refuse(i, "Metal has no derived classes");
       if (is_declarator(i) && !has_address_space(i)) refuse(i, "a pointer or reference needs an address space");
-      const bool starts_statement = i == 0 || at(i - 1).line < tokens_[i].line;
-      if (starts_statement && (text == "static" || (depth == 0 && tokens_[i].is("const constexpr int uint float bool"))) &&
+      const bool starts_statement = at(i - 1).line < tokens_[i].line && !at(i - 1).is(", <");
+      if (starts_statement &&
+          (text == "static" || (depth == 0 && tokens_[i].is("const constexpr int uint float bool"))) &&
           is_unplaced_variable(i)) {
         refuse(i, "a static or global variable must be in the constant address space");
       }
@@ -112,7 +114,8 @@ void lint_source(const std::string& source) { Linter(source).check(); }
 void lint_warnings(const std::string& log) {
   for (const std::string& line : split(log, '\n')) {
     const std::size_t target = line.find("' to '");
-    if (target != std::string::npos && (line.find("bfloat", target) != std::string::npos || line.find("__bf16", target) != std::string::npos))
+    if (target != std::string::npos &&
+        (line.find("bfloat", target) != std::string::npos || line.find("__bf16", target) != std::string::npos))
       throw Fault(line + "\nerror: nothing converts to bfloat implicitly");
   }
 }

@@ -1,6 +1,7 @@
 #include "compiler/module.h"
 
 #include <cstdlib>
+#include <filesystem>
 
 #include <dlfcn.h>
 
@@ -14,38 +15,64 @@
 namespace attnjit::metal_emulator {
 namespace {
 
-/// One run of clang, in a temporary folder.
-class Clang {
+namespace fs = std::filesystem;
+
+class TemporaryFolder {
  public:
-  Clang(const char* input_name, const std::string& input, const std::string& options) {
-    std::string pattern = std::filesystem::temp_directory_path() / "attnjit-metal-XXXXXX";
+  TemporaryFolder() {
+    std::string pattern = fs::temp_directory_path() / "attnjit-metal-XXXXXX";
     if (mkdtemp(pattern.data()) == nullptr) throw Fault("cannot make a temporary folder");
-    folder_.reset(new std::filesystem::path(pattern), [](const std::filesystem::path* made) {
-      std::error_code ignored;
-      remove_all(*made, ignored);
-      delete made;
-    });
-    write_file(*folder_ / input_name, {input});
-    const std::string command = fmt::format("cd {} && {} {} -march=native -fPIC {} -o output 2>log", quoted(pattern),
-                                            quoted(ATTNJIT_CLANG), input_name, options);
-    // NOLINTNEXTLINE(bugprone-command-processor): the paths are quoted, and the rest is constant.
-    if (std::system(command.c_str()) != 0) throw Fault(log());
+    path = pattern;
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    remove_all(path, ignored);
   }
 
-  static std::string quoted(std::string_view text) {
-    std::string result = "'";
-    for (const char c : text) result += c == '\'' ? R"('\'')" : std::string(1, c);
-    return result + "'";
-  }
-
-  std::filesystem::path output() const { return *folder_ / "output"; }
-  std::string log() const { return read_file(*folder_ / "log"); }
-
- private:
-  std::shared_ptr<const std::filesystem::path> folder_;
+  fs::path path;
 };
 
-std::string language_options(int version) {
+std::string shell_word(std::string_view text) {
+  std::string result = "'";
+  for (const char c : text) result += c == '\'' ? R"('\'')" : std::string(1, c);
+  return result + "'";
+}
+
+const std::string& stand_in_digest() {
+  static const std::string known = [] {
+    std::string all;
+    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(ATTNJIT_STAND_IN)) {
+      if (entry.is_regular_file()) all += read_file(entry.path());
+    }
+    return digest(all);
+  }();
+  return known;
+}
+
+/// Returns clang's output. As Metal does, it remembers what it has compiled, here within $ATTNJIT_CACHE.
+std::string run_clang(const char* input_name, const std::string& input, const std::string& options) {
+  const TemporaryFolder folder;
+  const std::string command =
+      fmt::format("{} {} -march=native -fPIC {} -o output 2>log", shell_word(ATTNJIT_CLANG), input_name, options);
+  const fs::path cached = fs::path(environment("ATTNJIT_CACHE").value_or(folder.path)) / "metal-emulator" /
+                          digest(stand_in_digest() + command + input);
+  if (exists(cached)) return read_file(cached);
+
+  write_file(folder.path / input_name, {input});
+  // NOLINTNEXTLINE(bugprone-command-processor): the paths are quoted, and the rest is constant.
+  const int status = std::system(fmt::format("cd {} && {}", shell_word(folder.path.string()), command).c_str());
+  const std::string log = read_file(folder.path / "log");
+  if (status != 0) throw Fault(log);
+  lint_warnings(log);
+  std::string output = read_file(folder.path / "output");
+  create_directories(cached.parent_path());
+  write_file(cached, {output});
+  return output;
+}
+
+std::string language_options(int version, bool is_fast) {
   // Metal 3 is C++14 and Metal 4 is C++17, but for the class that is matmul2d's template argument.
   return fmt::format(
       "-D__METAL_VERSION__={} {} -nostdinc -isystem {} -cl-single-precision-constant -fno-exceptions -fno-rtti "
@@ -53,8 +80,8 @@ std::string language_options(int version) {
       "-Werror=c++20-extensions -Werror=return-type -Werror=vla -fno-caret-diagnostics "
       "-fsanitize=array-bounds,integer-divide-by-zero -fsanitize-minimal-runtime -fno-sanitize-recover=all "
       "-ftrivial-auto-var-init=pattern -fno-strict-aliasing -fwrapv {}",
-      version, version < 400 ? "-std=c++14" : "-std=c++20 -Werror=c++98-c++11-c++14-c++17-compat", Clang::quoted(ATTNJIT_STAND_IN),
-      environment("ATTNJIT_EMULATE_FAST_MATH") ? "-ffast-math" : "-ffp-contract=off");
+      version, version < 400 ? "-std=c++14" : "-std=c++20 -Werror=c++98-c++11-c++14-c++17-compat",
+      shell_word(ATTNJIT_STAND_IN), is_fast ? "-ffast-math" : "-ffp-contract=off");
 }
 
 /// Kernels find the `emulator_` functions only if this library's symbols are global.
@@ -66,12 +93,12 @@ void publish_symbols() {
 
 }  // namespace
 
-Module::Module(const std::string& source, int version) : parameters_(kernel_parameters(source)) {
+Module::Module(const std::string& source, int version)
+    : parameters_(kernel_parameters(source)), is_fast_(environment("ATTNJIT_EMULATE_FAST_MATH").has_value()) {
   lint_source(source);
-  const Clang clang("kernel.cpp", rewrite_source(source),
-                    language_options(version) + " -O1 -Xclang -disable-llvm-passes -Xclang -disable-lifetime-markers -S -emit-llvm");
-  lint_warnings(clang.log());
-  ir_ = read_file(clang.output());
+  ir_ = run_clang("kernel.cpp", rewrite_source(source),
+                  language_options(version, is_fast_) +
+                      " -O1 -Xclang -disable-llvm-passes -Xclang -disable-lifetime-markers -S -emit-llvm");
   lint_ir(ir_);
 }
 
@@ -84,9 +111,13 @@ std::size_t Module::most_threads() const {
 
 Entry Module::entry(const std::string& name) {
   std::call_once(is_loaded_, [&] {
-    const Clang clang("kernel.ll", instrument(ir_), environment("OPT").value_or("-O1") + " -shared -nostdlib -Wl,-Bsymbolic -lgcc");
+    // Optimising costs more than it saves, but only an optimiser exploits fast math.
+    const std::string code = run_clang("kernel.ll", instrument(ir_),
+                                       fmt::format("-O{} -shared -nostdlib -Wl,-Bsymbolic -lgcc", is_fast_ ? 2 : 0));
     publish_symbols();
-    void* handle = dlopen(clang.output().c_str(), RTLD_NOW);
+    const TemporaryFolder folder;
+    write_file(folder.path / "kernel.so", {code});
+    void* handle = dlopen((folder.path / "kernel.so").c_str(), RTLD_NOW);
     if (handle == nullptr) throw Fault(dlerror());
     library_.reset(handle, dlclose);
   });

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -22,6 +21,7 @@ class Module {
  private:
   std::string ir_;
   std::vector<Entry::Parameter> parameters_;
+  bool is_fast_;
   std::once_flag is_loaded_;
   std::shared_ptr<void> library_;
 };

@@ -32,8 +32,8 @@ const std::vector<Rewrite>& rewrites() {
 }
 
 int bytes_of(const std::string& type) {
-  static const std::map<std::string, int, std::less<>> scalars = {
-      {"i8", 1}, {"i16", 2}, {"half", 2}, {"bfloat", 2}, {"i32", 4}, {"float", 4}, {"i64", 8}, {"ptr", 8}};
+  static const std::map<std::string, int, std::less<>> scalars = {{"i8", 1},  {"i16", 2},   {"half", 2}, {"bfloat", 2},
+                                                                  {"i32", 4}, {"float", 4}, {"i64", 8},  {"ptr", 8}};
   int count = 1;
   std::string scalar = type;
   if (type.starts_with('<')) {

@@ -99,7 +99,8 @@ Object* Object::autorelease() {
 }
 
 const Methods& Text::methods() const {
-  static const Methods all = {{"UTF8String", method<&Text::characters>()}, {"localizedDescription", method<&Text::init>()}};
+  static const Methods all = {{"UTF8String", method<&Text::characters>()},
+                              {"localizedDescription", method<&Text::init>()}};
   return all;
 }
 

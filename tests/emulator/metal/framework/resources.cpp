@@ -6,7 +6,6 @@
 
 #include <sys/mman.h>
 
-#include "machine/fault.h"
 #include "support/errors.h"
 #include "support/text.h"
 
@@ -54,7 +53,7 @@ class Device final : public Object {
   Object* new_library(Text* source, CompileOptions* options, Object** error) {
     try {
       return new Kernel(std::make_shared<Module>(source->text, options->version), "");
-    } catch (const Fault& fault) {
+    } catch (const std::runtime_error& fault) {
       *error = autoreleased<Text>(fault.what());
       return nullptr;
     }

@@ -36,9 +36,10 @@ struct Stop {
 std::string function_at(const void* code) {
   Dl_info info{};
   if (dladdr(code, &info) == 0 || info.dli_sname == nullptr) return "a kernel";
-  const std::unique_ptr<char, void (*)(void*)> name(abi::__cxa_demangle(info.dli_sname, nullptr, nullptr, nullptr), free);
+  const std::unique_ptr<char, void (*)(void*)> name(abi::__cxa_demangle(info.dli_sname, nullptr, nullptr, nullptr),
+                                                    free);
   const std::string signature = name ? name.get() : info.dli_sname;
-  return signature.substr(0, signature.find('('));
+  return signature.substr(0, signature.find_first_of("(<"));
 }
 
 /// A SIMD-group runs until its next threadgroup barrier. Within it, each lane in turn runs until the lanes next meet.
@@ -137,7 +138,8 @@ class Machine {
 
   static void check_same(const Stop& first, const Stop& other) {
     if (first != other)
-      throw Fault(fmt::format("threads diverge: one waits at {}, and another at {}", first.describe(), other.describe()));
+      throw Fault(
+          fmt::format("threads diverge: one waits at {}, and another at {}", first.describe(), other.describe()));
   }
 
   const Entry* entry_ = nullptr;
@@ -173,8 +175,9 @@ void emulator_fault(const char* message) { machine->abandon(message, __builtin_r
 
 void emulator_access(unsigned long address, int space, int bytes, int alignment, int is_store) {
   const auto size = static_cast<std::size_t>(bytes);
-  const char* problem = space == 1 ? machine->check_device_access(address, size, is_store != 0)
-                                   : machine->memory.access(static_cast<int>(machine->thread), address, size, is_store != 0);
+  const char* problem = space == 1
+                            ? machine->check_device_access(address, size, is_store != 0)
+                            : machine->memory.access(static_cast<int>(machine->thread), address, size, is_store != 0);
   if ((address & static_cast<unsigned long>(alignment - 1)) != 0) problem = "a misaligned access";
   if (problem != nullptr) machine->abandon(problem, __builtin_return_address(0));
 }

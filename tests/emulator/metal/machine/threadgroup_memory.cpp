@@ -23,7 +23,8 @@ void ThreadgroupMemory::start_threadgroup() {
 }
 
 void* ThreadgroupMemory::variable(int site, std::size_t bytes) {
-  const auto index = static_cast<std::size_t>(std::ranges::find(variables_, site, &Variable::site) - variables_.begin());
+  const auto index =
+      static_cast<std::size_t>(std::ranges::find(variables_, site, &Variable::site) - variables_.begin());
   if (index == variables_.size()) {
     variables_.push_back({site, bytes, std::vector<Cell>(bytes / 2 + 1)});
     std::int64_t total = 0;

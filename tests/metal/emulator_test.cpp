@@ -1,0 +1,208 @@
+// Shows that the emulator fails what is wrong, and runs the kernels in the ways that only it can.
+
+#include <algorithm>
+#include <cstdlib>
+
+#include <doctest/doctest.h>
+
+#include "generator/candidates.h"
+#include "runtime/plan_state.h"
+#include "support/errors.h"
+#include "tests/helpers.h"
+#include "tuner/runner.h"
+#include "tuner/verifier.h"
+
+namespace attnjit::test {
+namespace {
+
+/// Sets one of the emulator's variables while it lives.
+class Setting {
+ public:
+  Setting(const char* name, const char* value) : name_(name) { setenv(name, value, 1); }
+  Setting(const Setting&) = delete;
+  Setting& operator=(const Setting&) = delete;
+  ~Setting() { unsetenv(name_); }
+
+ private:
+  const char* name_;
+};
+
+/// A plan, one of whose kernels can be replaced by a faulty copy.
+class Subject {
+ public:
+  Subject(Workload workload, const PlanOptions& options)
+      : workload_(std::move(workload)), runner_(device(), workload_), host_(workload_), verifier_(host_) {
+    const Backend& backend = *device().state()->backend;
+    const Problem problem(workload_.spec.definition(), runner_.tensors(), backend.target().row_alignment);
+    state_ = std::make_shared<Plan::State>(Plan::State{device().state(), problem, host_.binding().sizes()});
+    const Request request{state_->problem, backend.target(), phase_of(problem, state_->largest)};
+    const Candidate candidate = list_candidates(request, {options.family, Config::parse(options.config)}).front();
+    Plan::State::Stage& stage =
+        state_->stages.emplace_back(KernelChoice{}, candidate.family->build(request, candidate.config));
+    for (const Step& step : stage.program.steps) stage.kernels.push_back(backend.load(step, step.source));
+    state_->workspace_bytes = stage.program.workspace_bytes.evaluate(host_.binding());
+  }
+
+  /// What goes wrong once `from` becomes `to`, in the kernel that has it: at its first place, or after `skipped`
+  /// others.
+  std::string outcome(const std::string& from, const std::string& to, int skipped = 0) {
+    const auto faulty = std::make_shared<Plan::State>(*state_);
+    Plan::State::Stage& stage = faulty->stages.front();
+    const auto step = std::ranges::find_if(
+        stage.program.steps, [&](const Step& candidate) { return candidate.source.find(from) != std::string::npos; });
+    REQUIRE_MESSAGE(step != stage.program.steps.end(), from);
+    std::size_t place = step->source.find(from);
+    for (int i = 0; i < skipped; ++i) place = step->source.find(from, place + 1);
+    if (place == std::string::npos) return "no such place";
+    try {
+      stage.kernels[static_cast<std::size_t>(step - stage.program.steps.begin())] =
+          device().state()->backend->load(*step, step->source.replace(place, from.size(), to));
+      const std::string failure = verifier_.check(runner_.run(Plan(faulty))).failure;
+      return failure.empty() ? "" : "wrong result: " + failure;
+    } catch (const Error& error) {
+      return error.what();
+    }
+  }
+
+  void check(const std::string& from, const std::string& to, const std::string& report) {
+    const std::string found = outcome(from, to);
+    const bool is_reported = found.find(report) != std::string::npos;
+    CHECK_MESSAGE(is_reported, "'" << to << "' should give '" << report << "', but gives: " << found);
+  }
+
+ private:
+  Workload workload_;
+  Runner runner_;
+  HostBinding host_;
+  Verifier verifier_;
+  std::shared_ptr<Plan::State> state_;
+};
+
+Workload small(const std::string& settings = "") {
+  return make("dtype = bf16\nmask = k <= q\n" + settings, "q_len=20,kv_len=70,heads=2,kv_heads=1,head_dim=64",
+              Lengths::equal);
+}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("metal_emulator");
+
+TEST_CASE("planted faults are found") {
+  Subject subject(small(), {.family = "simdgroup", .config = "split=0"});
+  CHECK(subject.outcome("ushort(8)", "ushort(8)") == "");
+  subject.check("ushort(8)", "ushort(2)", "wrong result");
+  subject.check("(item.lane >> 1 & 4) + (item.lane & 1) * 2", "(item.lane & 3) * 2", "wrong result");
+  subject.check("k_idx < tile.sequence.kv_len", "k_idx <= tile.sequence.kv_len", "outside the buffers");
+  subject.check("const auto out = out_rows", "const auto out = q_rows",
+                "a store to a buffer that the encoder only reads");
+  subject.check("(row + d);", "(row + d + 1);", "misaligned");
+  subject.check("slice[slice_quads]", "slice[slice_quads - 4]", "beyond a threadgroup variable");
+  subject.check("slice[slice_quads]", "slice[4097]", "exceeds 32 KiB");
+  subject.check("quad >= slice_width / 4 ||", "quad >= slice_width / 4 - 1 ||", "nothing has written");
+  subject.check("threadgroup_barrier(mem_flags::mem_threadgroup)", "threadgroup_barrier(mem_flags::mem_none)",
+                "a race");
+  subject.check("  threadgroup_barrier(", "  if (item.simd > 0) threadgroup_barrier(", "threads diverge");
+  subject.check("x += simd_shuffle_xor(", "if (x > 3) x += simd_shuffle_xor(", "threads diverge");
+  subject.check("states_[m].admit", "states_[m + row_blocks].admit", "beyond a local array");
+  subject.check("position.threadgroup_index % head_tiles", "(position.threadgroup_index - 1) % head_tiles",
+                "remainder");
+}
+
+TEST_CASE("every barrier is needed, and missed when it is gone") {
+  const auto check_barriers = [](const Workload& workload, const PlanOptions& options, const std::string& kind,
+                                 int count) {
+    Subject subject(workload, options);
+    const std::string barrier = kind + "_barrier(mem_flags::mem_threadgroup);";
+    for (int i = 0; i < count; ++i) {
+      const std::string found = subject.outcome(barrier, ";", i);
+      const bool is_missed =
+          found.find("a race") != std::string::npos || found.find("nothing has written") != std::string::npos;
+      CHECK_MESSAGE(is_missed, options.family << ", barrier " << i << ": " << found);
+    }
+    CHECK(subject.outcome(barrier, ";", count) == "no such place");
+  };
+  check_barriers(small(), {.family = "simdgroup", .config = "split=0,column_simds=2"}, "threadgroup", 3);
+  check_barriers(small(), {.family = "vector", .config = "split=0"}, "threadgroup", 2);
+  check_barriers(small(), {.family = "tensor", .config = "split=0,simds=2"}, "simdgroup", 4);
+  check_barriers(small(), {.family = "vector", .config = "part_keys=32"}, "threadgroup", 2);  // Those of the schedule.
+}
+
+TEST_CASE("the lint refuses what Apple's compiler would") {
+  const Backend& backend = *device().state()->backend;
+  const auto verdict = [&](const std::string& declarations, const std::string& body) -> std::string {
+    try {
+      backend.load({.name = "probe", .threads = 32},
+                   fmt::format("#include <metal_stdlib>\n{}\n[[kernel, max_total_threads_per_threadgroup(32)]] void "
+                               "probe(constant int& given [[buffer(0)]]) {{\n  float x = given;\n  {}\n}}\n",
+                               declarations, body));
+      return "";
+    } catch (const Error& error) {
+      return error.what();
+    }
+  };
+  CHECK(verdict("constant constexpr int n = 2;", "thread float* p = &x; bfloat y = bfloat(*p * n);") == "");
+  for (const auto& [declarations, body, reason] : std::vector<std::array<const char*, 3>>{
+           {"", "double y = x;", "no 'double'"},
+           {"", "long long y = 0;", "no 'long long'"},
+           {"", "float fragment = x;", "is a keyword"},
+           {"", "given = 1;", "const-qualified"},
+           {"", "float* p = &x;", "needs an address space"},
+           {"void f(thread int& a, const float& b);", "", "needs an address space"},
+           {"", "bfloat y = x;", "converts to bfloat"},
+           {"", "device float* p = (device float*)&x;", "changes a pointer's address space"},
+           {"constexpr int n = 2;", "", "constant address space"},
+           {"struct A {\n  static constexpr int n = 2;\n};", "", "constant address space"},
+           {"struct A {};\nstruct B : A {};", "", "derived classes"},
+           {"", "metal::simd_sum(long(given));", "64-bit"},
+           {"", "metal::min(given, 1u);", "ambiguous"},
+           {"", "as_type<half>(x);", "size"},
+           {"", "[]<class T>(T) {}(x);", "C++20"}}) {
+    const std::string found = verdict(declarations, body);
+    const bool is_refused = found.find(reason) != std::string::npos;
+    CHECK_MESSAGE(is_refused, std::string(declarations) << body << " gives: " << found);
+  }
+}
+
+TEST_CASE("matmul2d's kernel holds under another layout, unlike one that assumes the first") {
+  Subject subject(small("score = s + k"), {.family = "tensor", .config = "split=0,simds=2"});
+  const std::string asking = "int(index[1])";
+  const std::string assuming = "(emulator_lane() >> 2 & 4) + (emulator_lane() >> 1 & 3) + (i >> 2 & 1) * 8";
+  CHECK(subject.outcome(asking, assuming) == "");
+  const Setting scattered("ATTNJIT_EMULATE_LAYOUT", "1");
+  CHECK(subject.outcome(asking, asking) == "");
+  CHECK(subject.outcome(asking, assuming) != "");
+  subject.check("!tensor.is_valid_element(i)", "false", "is not valid");
+}
+
+TEST_CASE("the skeletons need no infinities") {
+  const Setting fast("ATTNJIT_EMULATE_FAST_MATH", "1");
+  // Some rows see no key, and some none of their first tile.
+  const Workload workload = make("dtype = f16\nmask = q > 60 and k > 3 * (q - 60)\nscore = 5 * tanh(99 * s)",
+                                 "q_len=20,kv_len=70,heads=1,head_dim=64", Lengths::equal);
+  Subject subject(workload, {.family = "vector", .config = "part_keys=32,simds=1"});
+  CHECK(subject.outcome("sum_over_team", "sum_over_team") == "");
+  Subject unsplit(workload, {.family = "vector", .config = "split=0"});
+  unsplit.check("float(hidden_exponent)", "as_type<float>(minus_infinity_bits | item.share.first_slot)", "an infinity");
+}
+
+TEST_CASE("Metal 4 needs both the GPU and the system") {
+  CHECK(Device::open("metal").info().architecture == "apple10-metal4");
+  {
+    const Setting older("ATTNJIT_EMULATE_MACOS", "26.1");
+    const Runner runner(Device::open("metal"), small());
+    CHECK(runner.device().info().architecture == "apple10");
+    check_rejects([&] { runner.plan({.family = "tensor"}); }, "macOS 26.2");
+  }
+  for (const auto& [name, value, reason] :
+       {std::array{"ATTNJIT_EMULATE_MACOS", "14.7", "macOS 15"}, std::array{"ATTNJIT_EMULATE_FAMILY", "6", "an M1"}}) {
+    const Setting too_old(name, value);
+    CHECK_THROWS_WITH_AS(Device::open("metal"), doctest::Contains(reason), Error);
+    CHECK(std::ranges::count(Device::list(), "metal", &DeviceInfo::id) == 0);
+  }
+  const Setting m4("ATTNJIT_EMULATE_FAMILY", "9");
+  CHECK(Device::open("metal").info().architecture == "apple9");
+}
+
+TEST_SUITE_END();
+
+}  // namespace attnjit::test

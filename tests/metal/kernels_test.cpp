@@ -1,0 +1,114 @@
+// What tests/kernels_test.cpp does not reach of Metal's families. It needs a device, real or emulated.
+
+#include <algorithm>
+
+#include <doctest/doctest.h>
+
+#include "generator/candidates.h"
+#include "generator/metal/target.h"
+#include "runtime/device_state.h"
+#include "support/errors.h"
+#include "tests/helpers.h"
+#include "tuner/runner.h"
+#include "tuner/verifier.h"
+
+namespace attnjit::test {
+namespace {
+
+std::string default_family(const std::string& spec, const std::string& shape, const char* architecture, Phase phase) {
+  const Target target = metal::parse_target(architecture);
+  const Problem problem =
+      make_problem(Spec::load(spec, {{"dtype", "bf16"}}), Shape::parse(shape), Lengths::equal, target.row_alignment);
+  return std::string(list_candidates({problem, target, phase}).front().family->name());
+}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("metal");
+
+TEST_CASE("the cost model gives each kind of work its family") {
+  for (const char* shape : {"head_dim=64", "head_dim=96", "head_dim=128", "head_dim=256"}) {
+    INFO(std::string(shape));
+    CHECK(default_family("causal", shape, "apple10-metal4", Phase::prefill) == "tensor");
+    CHECK(default_family("causal", shape, "apple10", Phase::prefill) == "simdgroup");
+    CHECK(default_family("causal", shape, "apple10-metal4", Phase::decode) == "vector");
+  }
+  CHECK(default_family("siglip", "", "apple10-metal4", Phase::prefill) == "simdgroup");
+  CHECK(default_family("deepseek-v3-mla", "", "apple7", Phase::decode) == "simdgroup");
+  check_rejects([] { metal::parse_target("apple9-metal4"); }, "unknown Metal architecture");
+}
+
+TEST_CASE("wide heads divide their columns among SIMD-groups") {
+  const std::string shape = "batch=2,q_len=3,kv_len=50,heads=6,kv_heads=1,";
+  CHECK(mismatch(make("dtype = bf16\npe_dim = 64\nvalue = k\nkv_layout = paged", shape + "head_dim=512"),
+                 {.family = "simdgroup", .config = "column_simds=4"}) == "");
+  CHECK(mismatch(make("dtype = f32\npe_dim = 5", shape + "head_dim=67,value_dim=200"),
+                 {.family = "simdgroup", .config = "column_simds=2,slice=64,tile_q=16,simds=2"}) == "");
+}
+
+TEST_CASE("the largest heads fit in threadgroup memory") {
+  const Target target = metal::parse_target("apple7");
+  const Problem problem = make_problem(Spec::parse("dtype = f32\npe_dim = 1024"), Shape::parse("head_dim=1024"),
+                                       Lengths::equal, target.row_alignment);
+  for (const Phase phase : {Phase::decode, Phase::prefill})
+    CHECK(find_candidate({problem, target, phase}, "portable", "").family != nullptr);
+}
+
+TEST_CASE("with a fixed split, the rest of the batch cannot change a bit") {
+  const Workload workload = make("dtype = f16\nkv_layout = paged",
+                                 "batch=2,q_len=1,kv_len=1500,heads=2,kv_heads=1,head_dim=32", Lengths::equal);
+  Runner runner(device(), workload);
+  const Plan plan = runner.plan({.config = "part_keys=256"});
+  const HostTensor beside_long = runner.run(plan).at("out").clone();
+  const HostTensor& lengths = workload.inputs.at("kv_lens");
+  lengths.set(1, 5);
+  device().upload(runner.tensors().find("kv_lens")->data, lengths.bytes().data(), lengths.bytes().size());
+  device().state()->backend->evict_caches();
+  const HostTensors& outputs = runner.run(plan);
+  const std::size_t half = beside_long.bytes().size() / 2;
+  CHECK(std::ranges::equal(outputs.at("out").bytes().first(half), beside_long.bytes().first(half)));
+  const HostBinding host(workload);
+  CHECK(Verifier(host).check(outputs).failure == "");
+  CHECK(runner.last_run_ms() > 0);
+}
+
+TEST_CASE("a config that cannot fit is refused before it is compiled") {
+  const Runner runner(device(), make("dtype = f32", "q_len=64,heads=1,head_dim=256"));
+  const auto check = [&](const char* family, const char* config, const char* reason) {
+    check_rejects([&] { runner.plan({.family = family, .config = config}); }, reason);
+  };
+  check("simdgroup", "tile_q=16,simds=4,column_simds=2,tile_k=32,slice=256", "shared memory");
+  check("simdgroup", "tile_q=64,simds=4,column_simds=1", "registers");
+  check("simdgroup", "tile_q=16,simds=4,column_simds=2,tile_k=24", "tile_k must divide");
+  check("vector", "team=5", "team must be");
+  check("portable", "simds=3", "power of 2");
+}
+
+TEST_CASE("the compiler's log reaches the caller") {
+  const Step step{
+      .name = "broken", .source = "#include <metal_stdlib>\n\nvoid broken() { misspelt(); }\n", .threads = 32};
+  const Backend& backend = *device().state()->backend;
+  CHECK_THROWS_WITH_AS(backend.load(step, backend.compile(step)),
+                       doctest::Contains("program_source:3:17: error: use of undeclared identifier 'misspelt'"), Error);
+}
+
+TEST_CASE("matmul2d takes each head size") {
+  if (!metal::uses_metal4(device().state()->backend->target())) {
+    MESSAGE("skipped: this GPU or system has no matmul2d");
+    return;
+  }
+  const std::vector<std::array<const char*, 3>> cases = {
+      {"dtype = bf16\nkv_layout = paged\nmask = k <= q\nsink = 2", "head_dim=128", "tile_k=32"},
+      {"dtype = f16\nq_layout = ragged\nscore = 9 * tanh(s) + k / 8\nrope = half", "head_dim=96", "tile_k=64"},
+      {"dtype = f32\nmask = 0 <= q - k < 40", "head_dim=64", "tile_k=16"},
+      {"dtype = f16\nkv_dtype = q8_0\nnormalize = none", "head_dim=256", "simds=2"},
+      {"dtype = bf16\npe_dim = 64\nq_norm = 2", "head_dim=128,value_dim=128", "part_keys=32"}};
+  for (const auto& [spec, dims, config] : std::span(cases).first(static_cast<std::size_t>(rounds(3, 5)))) {
+    const Workload workload = make(spec, fmt::format("batch=2,q_len=21,kv_len=90,heads=2,kv_heads=1,{}", dims));
+    CHECK_MESSAGE(mismatch(workload, {.family = "tensor", .config = config}) == "", spec);
+  }
+}
+
+TEST_SUITE_END();
+
+}  // namespace attnjit::test
