@@ -44,11 +44,7 @@ std::pair<Problem, Sizes> describe_work(const Options& options, const Target& ta
   }
   const Shape shape = options.shape();
   Problem problem = make_problem(spec, shape, Lengths::equal, target.row_alignment);
-  const auto all_if_ragged = [&](Layout layout, std::int64_t length) {
-    return layout == Layout::ragged ? length * shape.batch : length;
-  };
-  const Sizes sizes{shape.batch, all_if_ragged(problem.modes().q_layout, shape.q_len),
-                    all_if_ragged(problem.modes().kv_layout, shape.kv_len)};
+  const Sizes sizes = sizes_of(problem, shape);
   return {std::move(problem), sizes};
 }
 
@@ -137,7 +133,7 @@ void explain(const Options& options) {
   const Request request{problem, target, phase_of(problem, sizes)};
   fmt::print("spec    {} ({})\ndevice  {} ({})\n", problem.definition->name(), dims_of(problem), device.info().id,
              target.name);
-  const Selection selection = select_kernel(request, sizes, options.restriction(), device.state()->database);
+  const Selection selection = select_kernel(request, sizes, options.restriction(), device);
   print_families(request, selection);
   const Workload workload = options.load_workload(options.load_spec());
   print_tiles(HostBinding(workload), selection.candidate.family->tile(request, selection.candidate.config),

@@ -13,11 +13,17 @@
 
 namespace attnjit {
 
+class SideStream;
+
 class LoadedKernel {
  public:
   virtual ~LoadedKernel() = default;
   /// `words` holds one word for each of the step's arguments.
   virtual void launch(std::span<const std::uint64_t> words, std::int64_t grid, void* stream) const = 0;
+  /// Directly after a step that `admits_next`.
+  virtual void launch_early(std::span<const std::uint64_t> words, std::int64_t grid, void* stream) const {
+    launch(words, grid, stream);
+  }
 };
 
 /// One device's way to compile and run steps. Every member is thread-safe.
@@ -43,6 +49,7 @@ class Backend {
   virtual double time(const std::function<void()>& work) const = 0;
   /// Pushes tensors out of the device's caches, as the rest of a model would between two launches.
   virtual void evict_caches() const {}
+  virtual std::unique_ptr<SideStream> open_side_stream() const;
 };
 
 }  // namespace attnjit

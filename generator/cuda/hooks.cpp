@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "generator/kernel/logit.h"
 #include "generator/language/settings.h"
 #include "support/errors.h"
 
@@ -41,6 +42,10 @@ class HookPrinter {
     function("v_scale", "int h, int k_idx, int d", hooks_.v_scale, Given::sequence);
     function("scale", "", hooks_.scale, Given::row);
     function("score", "int k_idx, float s", hooks_.score, Given::row);
+    const Logit logit(source_->context().problem, hooks_);
+    function("logit_core", "int k_idx, float s", logit.core, Given::row);
+    function("logit_factor", "", graph_.real(logit.factor.value_or(1)), Given::nothing);
+    source_->add_flag("has_logit_factor", logit.factor.has_value());
     function("mask", "int k_idx", hooks_.mask, Given::row);
     function("out_scale", "int d", hooks_.out_scale, Given::row);
     // A skeleton names every hook, but an idle one may read tensors that were not passed.
@@ -51,6 +56,11 @@ class HookPrinter {
     function("norm_eps", "", if_used(bool(hooks_.q_norm), hooks_.norm_eps), Given::nothing);
     function("rope_freq", "int d", if_used(rope, hooks_.rope_freq), Given::nothing);
     function("rope_pos", "", if_used(rope, hooks_.rope_pos), Given::row);
+
+    const auto if_listed = [&](Expr hook) { return hook ? hook : graph_.integer(0); };
+    function("list_length", "", if_listed(hooks_.list_length), Given::nothing);
+    function("listed_begin", "int h, int q_idx, int d", if_listed(hooks_.listed_begin), Given::sequence);
+    function("listed_end", "int h, int q_idx, int d", if_listed(hooks_.listed_end), Given::sequence);
 
     const MaskAnalysis& mask = source_->context().mask;
     define("TileClass", "classify_tile", "int h_lo, int h_hi, int q_lo, int q_hi, int k_lo, int k_hi", Given::sequence,
@@ -140,18 +150,18 @@ void add_hooks(Source& source) {
   source.add_flag("rope_is_interleaved", modes.rope == Rope::interleaved);
   source.add_flag("ragged_queries", modes.q_layout == Layout::ragged);
   source.add_flag("is_paged", modes.kv_layout == Layout::paged);
+  source.add_flag("is_sparse", modes.sparse);
+  source.add_constant("listed_block", geometry.block);
   source.add_flag("value_is_key", modes.value_is_key);
   source.add_flag("uses_softmax", modes.normalize == Normalize::softmax);
-  // A large scale would magnify the rounding of the reference score beyond what an exponent can take.
-  const double scale = hooks.scale.constant().value_or(0);
-  source.add_flag("score_is_plain",
-                  modes.normalize == Normalize::softmax && hooks.score.is(Var::s) && scale > 0 && scale <= 16);
   source.add_flag("has_sink", bool(hooks.sink));
   source.add_flag("has_q_norm", bool(hooks.q_norm));
   source.add_flag("has_lse", problem.has("lse"));
   source.add_flag("out_is_aligned", problem.operand("out").stride_class == StrideClass::aligned);
-  source.add(fmt::format("using QFormat = {};\nusing OutFormat = {};\n\n", format_type(problem.dtype),
-                         format_type(problem.out_format)));
+  source.add(
+      fmt::format("using QFormat = {};\nusing KeyFormat = {};\nusing ValueFormat = {};\nusing OutFormat = {};\n\n",
+                  format_type(problem.dtype), format_type(problem.k_format), format_type(problem.v_format),
+                  format_type(problem.out_format)));
   for (const char* name : {"q", "q_pe", "k_pe"}) add_rows(source, name, name, problem.dtype);
   add_rows(source, "k", "k", problem.k_format);
   add_rows(source, "v", modes.value_is_key ? "k" : "v", problem.v_format);

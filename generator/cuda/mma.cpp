@@ -3,7 +3,7 @@
 
 #include "generator/cuda/attention.h"
 #include "generator/cuda/families.h"
-#include "generator/language/settings.h"
+#include "generator/cuda/tensor_cores.h"
 #include "support/arithmetic.h"
 #include "support/errors.h"
 
@@ -11,7 +11,6 @@ namespace attnjit::cuda {
 namespace {
 
 constexpr int block_side = 16;  ///< Of the matrices that a warp multiplies.
-constexpr int slab_columns = 64;
 constexpr int registers_per_multiprocessor = 65536;
 constexpr int most_registers = 255;
 
@@ -29,7 +28,7 @@ struct Blocking {
         occupancy(config["occupancy"]),
         holds_queries(config["q_in_registers"] != 0),
         value_is_key(request.problem.modes().value_is_key),
-        rows(RowTile::within_group(geometry.group(), block_rows)),
+        rows(row_tile(request.problem, geometry.group(), block_rows)),
         depth(whole(geometry.head_dim + geometry.pe_dim, block_side)),
         key_slice(std::min(whole(depth, slab_columns), value_is_key ? int32_max : config["k_slice"])),
         value_slice(std::min(whole(geometry.value_dim, slab_columns), config["v_slice"])),
@@ -79,30 +78,14 @@ class MmaFamily final : public Family {
   std::string_view name() const override { return "mma"; }
 
   std::string objection(const Request& request) const override {
-    const Problem& problem = request.problem;
-    const Geometry& geometry = problem.geometry;
-    const Formulas& formulas = problem.definition->formulas;
-    if (std::string objection = dense_attention_objection(problem); !objection.empty()) return objection;
-    if (problem.dtype == Format::f32 || problem.k_format != problem.dtype || problem.v_format != problem.dtype)
-      return "it needs q, k and v all in f16, or all in bf16";
-    if (request.target.compute_capability < (problem.dtype == Format::f16 ? 75 : 80))
-      return "it needs sm_75 for f16, and sm_80 for bf16";
-    if (geometry.head_dim % 8 != 0 || geometry.value_dim % 8 != 0 || geometry.pe_dim % 8 != 0)
-      return "it needs head sizes that are multiples of 8";
-    if (!formulas.k_scale.is(1) || !formulas.v_scale.is(1) || formulas.q_norm || problem.modes().rope != Rope::none) {
-      return "it copies rows as they are stored, and so has no k_scale, v_scale, q_norm or rope";
-    }
-    for (const char* name : {"q", "q_pe", "k", "k_pe", "v"}) {
-      if (problem.has(name) && problem.operand(name).stride_class != StrideClass::aligned) {
-        return fmt::format("it needs the rows of '{}' to be contiguous and aligned to 16 bytes", name);
-      }
-    }
-    return {};
+    if (std::string objection = tensor_core_objection(request.problem); !objection.empty()) return objection;
+    const bool has_type = request.target.compute_capability >= (request.problem.dtype == Format::f16 ? 75 : 80);
+    return has_type ? "" : "it needs sm_75 for f16, and sm_80 for bf16";
   }
 
   std::vector<Knob> knobs(const Request& request) const override {
     const Geometry& geometry = request.problem.geometry;
-    const bool decode = request.phase == Phase::decode;
+    const bool decode = has_one_token(request);
     const bool shared = request.problem.modes().value_is_key;
     const std::vector<int> key_slices = slice_widths(geometry.head_dim + geometry.pe_dim);
     const std::vector<int> value_slices = slice_widths(geometry.value_dim);
@@ -163,10 +146,12 @@ class MmaFamily final : public Family {
                               barriers;
 
     // Decoding reads from memory, and prefill mostly from the second-level cache. Either needs enough bytes in flight.
-    const bool decode = request.phase == Phase::decode;
+    const bool decode = has_one_token(request);
     const double tile_bytes =
         2.0 * blocking.tile_keys * (blocking.depth + (blocking.value_is_key ? 0 : blocking.geometry.value_dim));
-    const double in_flight = blocks * (blocking.stages - 1) * tile_bytes / blocking.slices();
+    // A block waits for a slice that it decodes, so further stages hold nothing.
+    const bool waits = decodes_keys(request.problem) || decodes_values(request.problem);
+    const double in_flight = blocks * (waits ? 0.25 : blocking.stages - 1) * tile_bytes / blocking.slices();
     const double copying = tile_bytes / (decode ? 12 : 40) * (1 + 8192 / in_flight);
     const double useful_rows = decode ? blocking.rows.heads : blocking.rows.rows();
     const double spilling = registers > blocking.register_limit() ? 2 : 1;
@@ -181,21 +166,21 @@ class MmaFamily final : public Family {
 
   Program build(const Request& request, const Config& config) const override {
     const Blocking blocking(request, config);
-    return build_attention(request, config, "mma",
-                           {blocking.rows, blocking.tile_keys, 32 * blocking.warps, blocking.shared_bytes()},
-                           [&](Source& source) {
-                             source.add(fmt::format("#define MMA_TYPE \"{}\"\n", name_of(request.problem.dtype)));
-                             source.add_constant("block_rows", blocking.block_rows);
-                             source.add_constant("key_warps", blocking.key_warps);
-                             source.add_constant("column_warps", blocking.column_warps);
-                             source.add_constant("stages", blocking.stages);
-                             source.add_constant("key_slice", blocking.key_slice);
-                             source.add_constant("value_slice", blocking.value_slice);
-                             source.add_constant("occupancy", blocking.occupancy);
-                             source.add_flag("queries_in_registers", blocking.holds_queries);
-                             for (const char* skeleton : {"tensor_cores.cuh", "mma_pipeline.cuh", "mma.cuh"})
-                               source.add_skeleton(skeleton);
-                           });
+    return build_attention(
+        request, config, "mma", {blocking.rows, blocking.tile_keys, 32 * blocking.warps, blocking.shared_bytes()},
+        [&](Source& source) {
+          source.add_constant("block_rows", blocking.block_rows);
+          source.add_constant("key_warps", blocking.key_warps);
+          source.add_constant("column_warps", blocking.column_warps);
+          source.add_constant("stages", blocking.stages);
+          source.add_constant("key_slice", blocking.key_slice);
+          source.add_constant("value_slice", blocking.value_slice);
+          source.add_constant("occupancy", blocking.occupancy);
+          source.add_flag("queries_in_registers", blocking.holds_queries);
+          add_tensor_core_skeletons(source, {.decoding_batch = blocking.matrix_registers() < 96 ? 16 : 8});
+          source.add_skeleton("mma_pipeline.cuh");
+          source.add_skeleton("mma.cuh");
+        });
   }
 
  private:

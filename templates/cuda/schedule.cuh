@@ -1,5 +1,6 @@
 // One block cuts the visible keys of every token tile into parts of about equal length, from lengths that only the
 // device knows. No atomics are involved, so the cut, and with it every result, is repeatable.
+// It also resets the counter that a persistent grid draws its work from.
 
 // The sum of `value` over the threads before this one, and over all.
 struct Sums {
@@ -39,6 +40,10 @@ DEVICE void trim(const Arguments& arguments, const TokenTile& tile, int& begin, 
 }
 
 extern "C" __global__ void __launch_bounds__(threads) schedule(const __grid_constant__ Arguments arguments) {
+  admit_later_step();
+  if (draws_items(arguments) && threadIdx.x == 0) *static_cast<u64*>(counter_memory(arguments)) = 0;
+  if (!is_scheduled(arguments)) return;
+
   TileSchedule* const records = static_cast<TileSchedule*>(schedule_memory(arguments));
   const i64 tiles = token_tiles(arguments);
   const int first = tiles * threadIdx.x / threads;
@@ -48,7 +53,7 @@ extern "C" __global__ void __launch_bounds__(threads) schedule(const __grid_cons
   for (int index = first; index < last; ++index) {
     const TokenTile tile(arguments, index);
     int begin = tile.begin_tile();
-    int end = tile.end_tile();
+    int end = tile.end_tile(arguments);
     trim(arguments, tile, begin, end);
     records[index] = {0, tile.tokens > 0, 0, begin, end - begin};
     key_tiles += end - begin;

@@ -1,4 +1,9 @@
-// The instructions of the mma family, each with its stand-in for sm_75, and the layout of tiles in shared memory.
+// cp.async, ldmatrix and mma.sync, each with its stand-in for sm_75, and the layout of tiles in shared memory.
+
+template <class T>
+DEVICE T& shared_at(u32 address) {
+  return *static_cast<T*>(__cvta_shared_to_generic(address));
+}
 
 // Copies 16 bytes, or writes zeros and reads nothing.
 DEVICE void copy_async(u32 target, const void* source, bool wanted) {
@@ -6,10 +11,7 @@ DEVICE void copy_async(u32 target, const void* source, bool wanted) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(wanted ? 16 : 0)
                : "memory");
 #else
-  const uint4 bytes = wanted ? __ldg(static_cast<const uint4*>(source)) : uint4{};
-  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(target), "r"(bytes.x), "r"(bytes.y), "r"(bytes.z),
-               "r"(bytes.w)
-               : "memory");
+  shared_at<uint4>(target) = wanted ? __ldg(static_cast<const uint4*>(source)) : uint4{};
 #endif
 }
 
@@ -80,22 +82,28 @@ struct SharedTile {
   static constexpr int row_bytes = 128;
   static constexpr int slab_bytes = rows * row_bytes;
 
+  // The tile that starts at this slab.
+  DEVICE SharedTile slab(int index) const { return {base + index * slab_bytes}; }
+  DEVICE u32 chunk(int row, int index) const { return base + row * row_bytes + (index ^ row % 8) * 16; }
+  // Of the first row, which is not permuted.
+  static DEVICE int offset_of(int column) { return column / slab_columns * slab_bytes + column % slab_columns * 2; }
+
   // Fills `columns` columns with all threads. For each row, `locate(row)` gives a function that copies the eight
   // columns from `column` to an address.
   template <int columns, class Locate>
   DEVICE void fill(Locate locate) const {
     constexpr int rows_per_pass = threads / 8;
     static_assert(threads % 32 == 0 && columns % 8 == 0);
-    const int chunk = threadIdx.x % 8;
+    const int own_chunk = threadIdx.x % 8;
 #pragma unroll
     for (int pass = 0; pass < ceil_div(rows, rows_per_pass); ++pass) {
       const int row = pass * rows_per_pass + threadIdx.x / 8;
       if (rows % rows_per_pass != 0 && row >= rows) break;
       const auto copy = locate(row);
 #pragma unroll
-      for (int slab = 0; slab < ceil_div(columns, slab_columns); ++slab) {
-        const int column = slab * slab_columns + chunk * 8;
-        if (column < columns) copy(base + slab * slab_bytes + row * row_bytes + (chunk ^ row % 8) * 16, column);
+      for (int index = 0; index < ceil_div(columns, slab_columns); ++index) {
+        const int column = index * slab_columns + own_chunk * 8;
+        if (column < columns) copy(slab(index).chunk(row, own_chunk), column);
       }
     }
   }
@@ -118,4 +126,17 @@ struct SharedTile {
   }
 
   u32 base;
+};
+
+// One row of a tile, for `prepare_query`.
+template <int rows>
+struct SharedRow {
+  DEVICE u16& at(int d) const {
+    return shared_at<u16>(tile.slab(d / tile.slab_columns).chunk(row, d / 8 % 8) + d % 8 * 2);
+  }
+  DEVICE float get(int d) const { return QFormat::load(&at(d), 0, 0); }
+  DEVICE void set(int d, float value) const { at(d) = QFormat::encode(value); }
+
+  SharedTile<rows> tile;
+  int row;
 };

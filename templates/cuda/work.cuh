@@ -3,6 +3,12 @@
 constexpr int tile_rows = tile_tokens * tile_heads;
 constexpr int head_tiles = heads / tile_heads;
 
+// Under `sparse` a tile has one token, and tiles of keys are cut from its list, in which an entry has `listed_block`
+// places.
+DEVICE int listed_keys(const Arguments& arguments) {
+  return min(i64(list_length(arguments)) * listed_block, i64(int_max - 512));
+}
+
 // Up to `tile_tokens` tokens of one sequence.
 struct TokenTile {
   DEVICE TokenTile(const Arguments& arguments, int index) {
@@ -31,14 +37,15 @@ struct TokenTile {
 
   DEVICE int q_lo() const { return max(first_query, 0); }
   DEVICE int q_hi() const { return min(first_query + tokens, sequence.q_len) - 1; }
-  DEVICE int begin_tile() const { return sequence.first_key / tile_keys; }
-  DEVICE int end_tile() const {
-    return q_lo() <= q_hi() && sequence.first_key < sequence.kv_len ? ceil_div(sequence.kv_len, tile_keys)
-                                                                    : begin_tile();
+  DEVICE int begin_tile() const { return is_sparse ? 0 : sequence.first_key / tile_keys; }
+  DEVICE int end_tile(const Arguments& arguments) const {
+    if (q_lo() > q_hi() || sequence.first_key >= sequence.kv_len) return begin_tile();
+    return ceil_div(is_sparse ? listed_keys(arguments) : sequence.kv_len, tile_keys);
   }
 
   // Of the key tiles from `begin` up to `end`. A tile that sticks out of the sequence is never full.
   DEVICE TileClass classify(const Arguments& arguments, int h_lo, int h_hi, int begin, int end) const {
+    if constexpr (is_sparse) return TileClass::partial;
     const int k_lo = begin * tile_keys;
     const int k_hi = min(u32(end) * tile_keys - 1, u32(int_max));
     const int last_key = sequence.kv_len - 1;
@@ -60,17 +67,44 @@ struct TileSchedule {
   int begin_tile, key_tiles;
 };
 
-// The token tile of this block, and its share of the keys.
+// The rows of work item `index`, and its share of their keys.
 struct Assignment {
-  DEVICE explicit Assignment(const Arguments& arguments) {
-    const i64 tiles = token_tiles(arguments);
-    const i64 part_index = block_index() / head_tiles;
-    if (!is_scheduled(arguments)) {
-      token_tile = tiles - 1 - part_index;  // The last tiles see the most keys, so they start first.
-      return;
+  DEVICE Assignment(const Arguments& arguments, i64 index) {
+    if (is_scheduled(arguments)) {
+      assign_part(arguments, index);
+    } else {
+      assign_whole_tile(arguments, index);
     }
+  }
+
+  DEVICE bool is_spare() const { return token_tile < 0; }
+
+  int token_tile = 0;  // Negative for an item beyond the last.
+  int first_head = 0;
+  int part = 0;
+  int parts = 1;
+  int first_slot = 0;
+  int begin_tile = 0;
+  int end_tile = int_max;
+
+ private:
+  // Heads go in sections whose keys fit in the second-level cache. In each, the last tiles see the most keys, and so
+  // start first.
+  DEVICE void assign_whole_tile(const Arguments& arguments, i64 index) {
+    const i64 tiles = token_tiles(arguments);
+    const int section_tiles = section_head_tiles(arguments);
+    const int first = min(u64(index) / u64(tiles * section_tiles) * section_tiles, u64(head_tiles - 1));
+    const int width = min(section_tiles, head_tiles - first);
+    const u64 rest = index - first * tiles;
+    token_tile = max(tiles - 1 - i64(rest / width), -1ll);
+    first_head = (first + rest % width) * tile_heads;
+  }
+
+  DEVICE void assign_part(const Arguments& arguments, i64 index) {
+    const i64 part_index = u64(index) / head_tiles;
+    first_head = u64(index) % head_tiles * tile_heads;
     const TileSchedule* schedule = static_cast<const TileSchedule*>(schedule_memory(arguments));
-    for (int end = tiles; token_tile + 1 < end;) {
+    for (int end = token_tiles(arguments); token_tile + 1 < end;) {
       const int middle = token_tile + (end - token_tile) / 2;
       (schedule[middle].first_part <= part_index ? token_tile : end) = middle;
     }
@@ -82,26 +116,17 @@ struct Assignment {
     part = part_index - found.first_part;
     parts = found.parts;
     first_slot = found.first_slot;
-    begin_tile = found.begin_tile + i64(found.key_tiles) * part / parts;
-    end_tile = found.begin_tile + i64(found.key_tiles) * (part + 1) / parts;
+    begin_tile = found.begin_tile + u64(found.key_tiles) * part / parts;
+    end_tile = found.begin_tile + u64(found.key_tiles) * (part + 1) / parts;
   }
-
-  int token_tile = 0;  // Negative for a spare block.
-  int part = 0;
-  int parts = 1;
-  int first_slot = 0;
-  int begin_tile = 0;
-  int end_tile = int_max;
 };
 
 // A block's rows. Row `r` is token `r / tile_heads` and head `r % tile_heads` of the tile.
 struct WorkItem : Assignment {
-  DEVICE explicit WorkItem(const Arguments& arguments)
-      : Assignment(arguments),
-        tile(arguments, max(token_tile, 0)),
-        first_head(block_index() % head_tiles * tile_heads) {}
+  DEVICE WorkItem(const Arguments& arguments, i64 index)
+      : Assignment(arguments, index), tile(arguments, max(token_tile, 0)) {}
 
-  DEVICE bool is_idle() const { return token_tile < 0 || tile.tokens == 0; }
+  DEVICE bool is_idle() const { return is_spare() || tile.tokens == 0; }
   DEVICE int rows() const { return tile.tokens * tile_heads; }
   DEVICE int kv_head() const { return first_head / group; }
   DEVICE int head(int r) const { return first_head + u32(r) % tile_heads; }
@@ -119,7 +144,6 @@ struct WorkItem : Assignment {
   }
 
   TokenTile tile;
-  int first_head;
 };
 
 struct KeyTile {
@@ -133,8 +157,8 @@ struct KeyTile {
 // The key tiles of a work item that are not empty, in order. Every warp keeps one, and all its lanes call it together.
 class KeyWalk {
  public:
-  DEVICE explicit KeyWalk(const WorkItem& item)
-      : next_(max(item.begin_tile, item.tile.begin_tile())), end_(min(item.end_tile, item.tile.end_tile())) {}
+  DEVICE KeyWalk(const Arguments& arguments, const WorkItem& item)
+      : next_(max(item.begin_tile, item.tile.begin_tile())), end_(min(item.end_tile, item.tile.end_tile(arguments))) {}
 
   // Each lane classifies one of the next 32 tiles. If all are empty, lane `i` then tries to jump 2^i tiles.
   DEVICE KeyTile next(const Arguments& arguments, const WorkItem& item) {
@@ -167,9 +191,32 @@ class KeyWalk {
   u32 full_ = 0;
 };
 
+// The key at a place among the item's tiles. It is negative where a list has none.
+DEVICE int key_at(const Arguments& arguments, const WorkItem& item, int place) {
+  if constexpr (!is_sparse) return place;
+  const Sequence& sequence = item.tile.sequence;
+  const int entry = u32(place) / listed_block;
+  const int offset = u32(place) % listed_block;
+  const int begin = listed_begin(arguments, sequence, item.first_head, item.query(0), entry);
+  const int end = listed_end(arguments, sequence, item.first_head, item.query(0), entry);
+  return entry < list_length(arguments) && offset < end - begin ? begin + offset : -1;
+}
+
 // Whether the key belongs to the sequence and is in storage.
 DEVICE bool key_exists(const Arguments& arguments, const Sequence& sequence, int k_idx) {
-  return sequence.first_key <= k_idx && k_idx < sequence.kv_len && key_mapped(arguments, sequence, k_idx);
+  return (sequence.first_key <= k_idx) & (k_idx < sequence.kv_len) & key_mapped(arguments, sequence, k_idx);
+}
+
+// Whether that is certain of `keys` places from `first`. All lanes of a warp call it together.
+template <int keys>
+DEVICE bool all_keys_exist(const Arguments& arguments, const Sequence& sequence, int first) {
+  if constexpr (is_sparse) return false;
+  bool exist = sequence.first_key <= first && keys <= sequence.kv_len - first;
+  if constexpr (!is_paged) return exist;
+#pragma unroll
+  for (int key = 0; key < keys; key += 32)
+    exist &= key_mapped(arguments, sequence, first + min(key + lane_index(), keys - 1));
+  return __all_sync(all_lanes, exist);
 }
 
 template <class Format>

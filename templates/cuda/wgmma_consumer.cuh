@@ -1,0 +1,178 @@
+// The two products of a consumer warpgroup, which has 64 rows and `group_columns` columns of the output.
+
+using Softmax = WarpSoftmax<16, tile_keys>;
+using Scores = Softmax::Scores;
+using Outputs = WarpMatrix<16, group_columns>;
+using TileWeights = Weights<16, tile_keys>;
+
+constexpr int head_steps = ceil_div(head_dim, 16);
+constexpr int depth_steps = head_steps + ceil_div(pe_dim, 16);
+
+// The first of this warp's 16 rows within its warpgroup's.
+DEVICE int warp_row() { return warp_index() % 4 * 16; }
+
+// Follows the rings of keys and values, which are one ring where V is K.
+class TileStream {
+ public:
+  DEVICE explicit TileStream(const Arguments& arguments) : arguments_(arguments) {}
+
+  DEVICE TileNote await_keys() {
+    keys_.await();
+    const TileNote note = read_note(channels.loaded[keys_.slot()]);
+    if (value_is_key || !caches_have_maps || !has_maps(arguments_)) fence_if_gathered(note);
+    return note;
+  }
+  DEVICE KeyValueTile keys() const { return slots_.keys(keys_.slot()); }
+  DEVICE void release_keys() { value_is_key ? keys_.advance() : keys_.release(); }
+
+  DEVICE KeyValueTile await_values(TileNote note) {
+    if constexpr (!value_is_key) {
+      values_.await();
+      fence_if_gathered(note);
+    }
+    return slots_.values(values_.slot());
+  }
+  DEVICE void release_values() { values_.release(); }
+
+  DEVICE void release_empty_slot() {
+    release_keys();
+    if constexpr (value_is_key) release_values();
+  }
+
+ private:
+  DEVICE void fence_if_gathered(TileNote note) const {
+    if (!caches_have_maps || !has_maps(arguments_) || !note.is(TileNote::whole)) fence_async_proxy();
+  }
+
+  const Arguments& arguments_;
+  Slots slots_;
+  Cursor<stages> keys_{channels.keys};
+  Cursor<stages> values_{value_is_key ? channels.keys : channels.values};
+};
+
+// A warpgroup's queries, for as long as one item needs them.
+class Queries {
+ public:
+  DEVICE Queries(const Arguments& arguments, const WorkItem& item, Cursor<query_stages>& ring, int first_row,
+                 Softmax& softmax)
+      : ring_(ring), tile_{Slots().queries(ring.slot()).base + first_row * QueryTile::row_bytes} {
+    ring.await();
+    if constexpr (prepares_queries || keys_stay_e4m3) prepare(arguments, item, first_row, softmax);
+    if constexpr (queries_in_registers) {
+#pragma unroll
+      for (int step = 0; step < depth_steps; ++step) held_[step] = tile_.as_left(warp_row(), column_of(step));
+      __syncwarp();
+      ring.release();
+    } else if (!has_maps(arguments)) {
+      fence_async_proxy();
+    }
+  }
+
+  DEVICE void start_product(KeyValueTile keys, Scores& scores) {
+    const Descriptor left(tile_);
+    const Descriptor right(keys);
+    if constexpr (queries_in_registers) pin(held_);
+    begin_products();
+#pragma unroll
+    for (int step = 0; step < depth_steps; ++step) {
+      const u64 key_part =
+          right.at(KeyValueTile::offset_of(keys_stay_e4m3 ? 16 * step % key_columns : column_of(step)));
+      if constexpr (queries_in_registers) {
+        multiply_keys_async(scores.blocks[0], held_[step], key_part, step > 0);
+      } else {
+        multiply_keys_async(scores.blocks[0], left.at(QueryTile::offset_of(column_of(step))), key_part, step > 0);
+      }
+    }
+    commit_products();
+  }
+
+  // Call once the product with this tile is done.
+  DEVICE void release_after(TileNote note) {
+    if (!queries_in_registers && note.is(TileNote::last)) ring_.release();
+  }
+
+ private:
+  DEVICE void prepare(const Arguments& arguments, const WorkItem& item, int first_row, Softmax& softmax) const {
+    const int rows = item.rows() - first_row;
+    if constexpr (prepares_queries) {
+#pragma unroll 2
+      for (int row = warp_row(); row < min(warp_row() + 16, rows); ++row)
+        prepare_query(arguments, item, first_row + row, SharedRow<block_rows>{tile_, row});
+      __syncwarp();
+    }
+    if constexpr (keys_stay_e4m3) {
+      for_each<1, 2>([&](int, int i) {
+        const int row = warp_row() + Scores::row_of(i);
+        softmax.query_scales[i] = split_into_e4m3(tile_, row, row < rows);
+      });
+    }
+    fence_async_proxy();
+    meet_in_warpgroup();
+  }
+
+  static DEVICE int column_of(int step) {
+    return step < head_steps ? 16 * step : head_slabs * slab_columns + 16 * (step - head_steps);
+  }
+
+  Cursor<query_stages>& ring_;
+  QueryTile tile_;
+  Fragment held_[queries_in_registers ? depth_steps : 1];
+};
+
+// Of the output's columns from `first`, a multiple of 64.
+template <int first, int columns>
+DEVICE void multiply_columns(const TileWeights& weights, KeyValueTile values, Outputs& outputs) {
+  const Descriptor right(values);
+  auto& sums = reinterpret_cast<Accumulator(&)[columns / 8]>(outputs.blocks[0][first / 8]);
+#pragma unroll
+  for (int step = 0; step < tile_keys / 16; ++step)
+    multiply_values_async(sums, weights.blocks[0][step],
+                          right.at(values.offset_of(first) + 16 * step * values.row_bytes), true);
+}
+
+DEVICE void start_value_product(TileWeights& weights, KeyValueTile values, Outputs& outputs) {
+  pin(outputs.blocks[0]);
+  pin(weights.blocks[0]);
+  begin_products();
+  multiply_columns<0, product_columns>(weights, values, outputs);
+  if constexpr (product_columns < group_columns)
+    multiply_columns<product_columns, group_columns - product_columns>(weights, values, outputs);
+  commit_products();
+}
+
+template <int pending, class Matrix>
+DEVICE void await_product(Matrix& result) {
+  await_products<pending>();
+  pin(result.blocks[0]);
+}
+
+DEVICE Rescaling<16> weigh(Softmax& softmax, Scores& scores, TileNote note) {
+  return softmax.weigh(scores, note.first_key(), note.is(TileNote::full), note.is(TileNote::whole));
+}
+
+// The final state of a thread's two rows.
+struct RowTotals {
+  float references[2], sums[2];
+};
+
+DEVICE RowTotals totals_of(const Softmax& softmax) {
+  return {{softmax.references[0], softmax.references[1]},
+          {sum_of_lanes(softmax.sums[0], 4), sum_of_lanes(softmax.sums[1], 4)}};
+}
+
+// Writes a warp's rows straight from its registers.
+DEVICE void write_outputs(const Arguments& arguments, const WorkItem& item, int first_row, int first_column,
+                          const RowTotals& totals, Outputs& outputs) {
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    const bool leader = lane_index() % 4 == 0 && first_column == 0;
+    write_row(arguments, item, first_row + Outputs::row_of(i), totals.references[i], totals.sums[i], leader,
+              [&](const auto& target) {
+#pragma unroll
+                for (int j = 0; j < Outputs::thread_columns; j += 2) {
+                  if (first_column + 4 * j < value_dim)
+                    target.store_pair(first_column + Outputs::column_of(j), outputs(i, j), outputs(i, j + 1));
+                }
+              });
+  }
+}
