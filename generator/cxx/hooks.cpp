@@ -149,7 +149,7 @@ void add_hooks(Source& source) {
   source.add_flag("is_paged", modes.kv_layout == Layout::paged);
   source.add_flag("value_is_key", modes.value_is_key);
   source.add_flag("uses_softmax", modes.normalize == Normalize::softmax);
-  // A large scale would magnify the rounding of the reference score beyond what an exponent can take.
+  // Only a modest, constant scale may be merged with log2(e), and the score then go unclamped.
   const double scale = hooks.scale.constant().value_or(0);
   source.add_flag("score_is_plain",
                   modes.normalize == Normalize::softmax && hooks.score.is(Var::s) && scale > 0 && scale <= 16);

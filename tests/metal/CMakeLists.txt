@@ -27,7 +27,7 @@ add_dependencies(metal_interop_test attnjit-metal)
 
 # add_metal_test(NAME COMMAND... [WITH VARIABLE=VALUE...])
 function(add_metal_test name)
-  cmake_parse_arguments(test "" "" WITH ${ARGN})
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" WITH)
   add_test(NAME ${name} COMMAND ${test_UNPARSED_ARGUMENTS})
   set(variables ATTNJIT_TEST_DEVICE=metal "ATTNJIT_CACHE=${CMAKE_BINARY_DIR}/test-cache" ${library_path} ${test_WITH})
   # A virtual Mac's GPU lacks what the kernels need.
@@ -35,7 +35,10 @@ function(add_metal_test name)
     ENVIRONMENT "${variables}" SKIP_REGULAR_EXPRESSION "needs an M1 or later, but the GPU is 'Apple Paravirtual")
 endfunction()
 
-add_metal_test(metal_kernels attnjit_tests --test-suite=kernels WITH ATTNJIT_EMULATE_FAMILY=7)
+# Compiling is slow in the emulator, so a quick run takes only these cases. The GPU is an M1, for Metal 3.2.
+set(quick_cases "layouts,rows outside*,hostile*,empty*,any strides,a gap*")
+add_metal_test(metal_kernels sh -c [["$0" --test-suite=kernels --test-case="${ATTNJIT_FULL:+*,}$1"]]
+  $<TARGET_FILE:attnjit_tests> "${quick_cases}" WITH ATTNJIT_EMULATE_FAMILY=7)
 add_metal_test(metal attnjit_tests --test-suite=metal)
 add_metal_test(metal_interop metal_interop_test)
 if(NOT APPLE)

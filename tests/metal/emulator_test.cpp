@@ -174,6 +174,21 @@ TEST_CASE("matmul2d's kernel holds under another layout, unlike one that assumes
   subject.check("!tensor.is_valid_element(i)", "false", "is not valid");
 }
 
+TEST_CASE("a plan takes matmul2d only if it passes its self-check") {
+  const auto family_taken = [] {
+    const ScratchFolder cache;
+    const Runner runner(Device::open("metal", {.cache_folder = cache.path.string()}), small());
+    return runner.plan().choices().back().family;
+  };
+  CHECK(family_taken() == "tensor");
+  const Setting misplaced("ATTNJIT_EMULATE_LAYOUT", "2");
+  std::string warning;
+  set_warning_handler([&](const std::string& message) { warning = message; });
+  CHECK(family_taken() == "simdgroup");
+  set_warning_handler({});
+  CHECK(warning.find("'tensor' failed its self-check") != std::string::npos);
+}
+
 TEST_CASE("the skeletons need no infinities") {
   const Setting fast("ATTNJIT_EMULATE_FAST_MATH", "1");
   // Some rows see no key, and some none of their first tile.
