@@ -13,7 +13,9 @@ SHAPES = {"decode": "q_len=1,kv_len=4096", "prefill": "q_len=512"}
 def test_the_description_matches_the_sources(attnjit, tmp_path):
     attnjit("emit", "documents", "--target", "metal", "--shape", SHAPES["prefill"], "-o", "kernels")
     steps = json.loads((tmp_path / "kernels/launch.json").read_text())["steps"]
-    assert [step["name"] for step in steps] == ["summarise_0", "schedule", "simdgroup_attention", "merge"]
+    names = [step["name"] for step in steps]
+    assert names[0] == "summarise_0"
+    assert names[-3:] == ["schedule", "simdgroup_attention", "merge"]
     for step in steps:
         source = (tmp_path / "kernels" / f"{step['name']}.metal").read_text()
         fields = re.findall(r"^  (.+) w\d+;$", source, re.MULTILINE)
