@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "cli/commands.h"
+#include "generator/metal/target.h"
 #include "generator/problem/identity.h"
 #include "runtime/device_state.h"
 #include "runtime/selection.h"
@@ -28,7 +29,9 @@ Target parse_target(const Options& options) {
       return cuda_target(capability);
   }
   if (name.starts_with("cuda")) reject("unknown target '{}'; write, for example, cuda:sm_90a", name);
-  if (name == "metal" || name == "wgsl") unsupported("this build of attnjit has no generator for {}", name);
+  if (name == "metal") return metal::make_target(metal::first_gpu_family, false);
+  if (name.starts_with("metal:")) return metal::parse_target(name.substr(name.find(':') + 1));
+  if (name == "wgsl") unsupported("this build of attnjit has no generator for {}", name);
   reject("unknown target '{}'{}", name, suggestion(name, {"mlir", "cuda", "metal", "wgsl"}));
 }
 
@@ -121,8 +124,8 @@ void emit(const Options& options) {
   }
   const std::filesystem::path folder = options.output;
   std::filesystem::create_directories(folder);
-  for (const Step& step : kernels)
-    write_file(folder / (step.name + (target.api == Target::Api::cpu ? ".mlir" : ".cu")), {step.source});
+  const char* extension = target.api == Target::Api::cpu ? ".mlir" : target.api == Target::Api::cuda ? ".cu" : ".metal";
+  for (const Step& step : kernels) write_file(folder / (step.name + extension), {step.source});
   write_file(folder / "launch.json", {describe(program, problem)});
 }
 

@@ -26,6 +26,15 @@ class LoadedKernel {
   }
 };
 
+/// All that one launch touches.
+struct Launch {
+  const Problem& problem;
+  const Tensors& tensors;
+  const LaunchOptions& options;
+  std::size_t workspace_bytes;
+  void* zeros;  ///< Stands in for a tensor with no elements.
+};
+
 /// One device's way to compile and run steps. Every member is thread-safe.
 class Backend {
  public:
@@ -41,6 +50,13 @@ class Backend {
   virtual std::string compiler() const = 0;
   virtual std::string compile(const Step& step) const = 0;
   virtual std::shared_ptr<const LoadedKernel> load(const Step& step, std::string_view binary) const = 0;
+
+  /// Where kernels find the start of a buffer.
+  virtual std::uint64_t device_address(void* buffer) const { return reinterpret_cast<std::uintptr_t>(buffer); }
+  /// Calls `run_steps` with the stream that the launch's kernels take.
+  virtual void enqueue(const Launch& launch, const std::function<void(void*)>& run_steps) const {
+    run_steps(launch.options.stream);
+  }
 
   virtual Buffer allocate(std::size_t bytes) const = 0;
   virtual void upload(void* buffer, const void* host, std::size_t bytes) const = 0;

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "runtime/device_state.h"
+#include "runtime/metal/backend.h"
 #include "runtime/switches.h"
 #include "support/errors.h"
 #include "support/text.h"
@@ -34,8 +35,8 @@ std::shared_ptr<const Backend> open_backend(const std::string& id, [[maybe_unuse
 #ifdef ATTNJIT_WITH_CUDA
   if (kind == "cuda") return cuda::open_backend(ordinal_of(id));
 #endif
-  if (id == "cpu" || kind == "cuda" || id == "webgpu" || id == "metal")
-    fail("this build of attnjit has no {} back end", kind);
+  if (id == "metal") return metal::open_backend();
+  if (id == "cpu" || kind == "cuda" || id == "webgpu") fail("this build of attnjit has no {} back end", kind);
   reject("unknown device '{}'{}", id, suggestion(id, {"cpu", "cuda", "webgpu", "metal"}));
 }
 
@@ -45,6 +46,7 @@ std::vector<std::string> present_devices() {
 #ifdef ATTNJIT_WITH_CUDA
   for (int ordinal = 0; ordinal < cuda::device_count(); ++ordinal) ids.push_back(fmt::format("cuda:{}", ordinal));
 #endif
+  if (metal::has_device()) ids.emplace_back("metal");
 #ifdef ATTNJIT_WITH_CPU
   ids.emplace_back("cpu");
 #endif

@@ -47,8 +47,9 @@ std::uint64_t encode(const Argument& argument, const Plan::State& plan, const Bi
                      std::uint64_t workspace) {
   if (argument.kind == Argument::Kind::tensor) {
     const TensorView& view = *binding.view(argument.index);
-    return is_empty(view) ? reinterpret_cast<std::uintptr_t>(plan.device->zeros.get())
-                          : reinterpret_cast<std::uintptr_t>(view.data) + view.byte_offset;
+    const Backend& backend = *plan.device->backend;
+    return is_empty(view) ? backend.device_address(plan.device->zeros.get())
+                          : backend.device_address(view.data) + view.byte_offset;
   }
   if (argument.kind == Argument::Kind::param) {
     const double value = binding.param(argument.index);
@@ -61,9 +62,9 @@ std::uint64_t encode(const Argument& argument, const Plan::State& plan, const Bi
 }
 
 void run_stage(const Plan::State& plan, const Plan::State::Stage& stage, const Binding& binding,
-               const LaunchOptions& options) {
-  const auto workspace =
-      static_cast<std::uint64_t>(round_up(reinterpret_cast<std::intptr_t>(options.workspace), workspace_alignment));
+               const LaunchOptions& options, void* stream) {
+  const auto start = static_cast<std::int64_t>(plan.device->backend->device_address(options.workspace));
+  const auto workspace = static_cast<std::uint64_t>(round_up(start, workspace_alignment));
   std::array<std::byte, 4096> storage;
   bool is_admitted = false;
   for (std::size_t i = 0; i < stage.kernels.size(); ++i) {
@@ -75,11 +76,31 @@ void run_stage(const Plan::State& plan, const Plan::State::Stage& stage, const B
     std::ranges::transform(step.arguments, words.begin(),
                            [&](const Argument& argument) { return encode(argument, plan, binding, workspace); });
     if (is_admitted) {
-      stage.kernels[i]->launch_early(words, grid, options.stream);
+      stage.kernels[i]->launch_early(words, grid, stream);
     } else {
-      stage.kernels[i]->launch(words, grid, options.stream);
+      stage.kernels[i]->launch(words, grid, stream);
     }
     is_admitted = step.admits_next;
+  }
+}
+
+void run_stages(const Plan::State& plan, Binding& binding, const LaunchOptions& options, void* stream) {
+  const auto run = [&](const Plan::State::Stage& stage, std::int64_t least_span, std::int64_t most_span) {
+    binding.symbols[Symbol::least_span] = least_span;
+    binding.symbols[Symbol::most_span] = most_span;
+    run_stage(plan, stage, binding, options, stream);
+  };
+  const Sizes sizes = binding.sizes();
+  const int boundary = most_decode_tokens(plan.problem);
+  const bool ragged = plan.problem.modes().q_layout == Layout::ragged;
+  if (plan.stages.size() == 1 || sizes.query_tokens <= std::max<std::int64_t>(boundary, ragged ? sizes.batch : 0)) {
+    run(plan.stages.front(), 0, int32_max);
+  } else if (!ragged || sizes.batch <= 1) {
+    run(plan.stages.back(), 0, int32_max);
+  } else {
+    // Only the device knows the lengths in a mixed batch, so each kernel passes over the other's sequences.
+    run(plan.stages.back(), boundary + 1, int32_max);
+    run(plan.stages.front(), 0, boundary);
   }
 }
 
@@ -96,23 +117,9 @@ void Plan::launch(const Tensors& tensors, const LaunchOptions& options) const {
   if (options.workspace == nullptr && plan.workspace_bytes > 0)
     reject("the launch needs a workspace of {} bytes", workspace_bytes());
 
-  const auto run = [&](const State::Stage& stage, std::int64_t least_span, std::int64_t most_span) {
-    binding.symbols[Symbol::least_span] = least_span;
-    binding.symbols[Symbol::most_span] = most_span;
-    run_stage(plan, stage, binding, options);
-  };
-  const Sizes sizes = binding.sizes();
-  const int boundary = most_decode_tokens(plan.problem);
-  const bool ragged = plan.problem.modes().q_layout == Layout::ragged;
-  if (plan.stages.size() == 1 || sizes.query_tokens <= std::max<std::int64_t>(boundary, ragged ? sizes.batch : 0)) {
-    run(plan.stages.front(), 0, int32_max);
-  } else if (!ragged || sizes.batch <= 1) {
-    run(plan.stages.back(), 0, int32_max);
-  } else {
-    // Only the device knows the lengths in a mixed batch, so each kernel passes over the other's sequences.
-    run(plan.stages.back(), boundary + 1, int32_max);
-    run(plan.stages.front(), 0, boundary);
-  }
+  const auto run = [&](void* stream) { run_stages(plan, binding, options, stream); };
+  plan.device->backend->enqueue({plan.problem, tensors, options, workspace_bytes(), plan.device->zeros.get()},
+                                std::cref(run));
 }
 
 bool Plan::accepts(const Tensors& tensors, std::string* reason) const {

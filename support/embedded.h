@@ -13,5 +13,6 @@ struct EmbeddedFile {
 
 std::span<const EmbeddedFile> embedded_specs();
 std::span<const EmbeddedFile> embedded_cuda();
+std::span<const EmbeddedFile> embedded_metal();
 
 }  // namespace attnjit

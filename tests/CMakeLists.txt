@@ -35,4 +35,5 @@ else()
   message(NOTICE "The CUDA tests are left out: they need ATTNJIT_CUDA, NVRTC and its headers.")
 endif()
 
+add_subdirectory(metal)
 add_subdirectory(tuning)

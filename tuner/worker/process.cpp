@@ -8,6 +8,7 @@
 #include <thread>
 #include <utility>
 
+#include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
 #include <sys/resource.h>
@@ -19,6 +20,12 @@
 #include "support/arithmetic.h"
 #include "support/errors.h"
 #include "support/stopwatch.h"
+
+#ifdef __APPLE__
+#include <crt_externs.h>
+#define environ (*_NSGetEnviron())
+#define SOCK_CLOEXEC 0
+#endif
 
 namespace attnjit {
 
@@ -57,6 +64,7 @@ ChildProcess::ChildProcess(const std::vector<std::string>& command) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     fail("cannot start a worker: {}", std::generic_category().message(errno));
+  for (const int end : ends) fcntl(end, F_SETFD, FD_CLOEXEC);  // macOS has no SOCK_CLOEXEC.
   channel_.emplace(ends[0]);
   const Channel childs_end(ends[1]);
 
@@ -88,7 +96,7 @@ Channel channel_to_parent() {
   const rlimit no_core{0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
   std::thread([] {
-    pollfd hang_up{STDIN_FILENO, 0, 0};
+    pollfd hang_up{STDIN_FILENO, POLLHUP, 0};
     while (poll(&hang_up, 1, -1) <= 0) {
     }
     _exit(0);
