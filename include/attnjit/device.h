@@ -43,6 +43,9 @@ class Device {
 
   /// An empty `id` opens the best device present.
   static Device open(const std::string& id = "", const DeviceOptions& options = {});
+  /// Works on the caller's `WGPUDevice` and its queue, within the limits and features that it was made with. Both
+  /// handles must come from the wgpu-native that attnjit loads. The device gains a reference.
+  static Device adopt_webgpu(void* adapter, void* device, const DeviceOptions& options = {});
   /// The devices that open here, best first.
   static std::vector<DeviceInfo> list();
 

@@ -1,0 +1,45 @@
+#include "generator/webgpu/export.h"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "generator/webgpu/expander.h"
+
+namespace attnjit::webgpu {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json describe(const Axis& axis, const Problem& problem) {
+  Json json = Json::object();
+  if (axis.rule == Axis::Rule::fixed) json["extent"] = axis.extent;
+  if (axis.rule == Axis::Rule::symbol) json = {{"symbol", Size(axis.symbol).describe(problem)}, {"plus", axis.extent}};
+  if (axis.may_be_one) json["may_be_one"] = true;
+  return json;
+}
+
+}  // namespace
+
+std::map<std::string, std::string> browser_files(const Program& program, const Problem& problem) {
+  Json description = Json::parse(describe(program, problem));
+  for (const Operand& operand : problem.operands) {
+    if (!operand.present) continue;
+    Json axes = Json::array();
+    for (const Axis& axis : operand.axes) axes.push_back(describe(axis, problem));
+    description["tensors"][operand.name] = {{"dtype", std::string(name_of(operand.dtype))},
+                                            {"axes", axes},
+                                            {"aligned", operand.stride_class == StrideClass::aligned},
+                                            {"output", operand.use != Operand::Use::input}};
+  }
+  Json& params = description["params"] = Json::object();
+  for (const ParamDeclaration& param : problem.definition->params) {
+    // As text, since JSON has no infinities.
+    params[param.name] = param.default_value ? Json(fmt::to_string(*param.default_value)) : Json();
+  }
+  std::map<std::string, std::string> files = {{"launch.json", description.dump(2) + "\n"},
+                                              {"attnjit.js", std::string(template_text("attnjit.js"))}};
+  for (const Step& step : program.steps) files[step.name + ".wgsl"] = step.source;
+  return files;
+}
+
+}  // namespace attnjit::webgpu

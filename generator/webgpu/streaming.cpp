@@ -1,0 +1,99 @@
+#include <algorithm>
+#include <bit>
+
+#include "generator/webgpu/attention.h"
+#include "generator/webgpu/families.h"
+#include "generator/webgpu/prices.h"
+#include "support/arithmetic.h"
+#include "support/errors.h"
+
+namespace attnjit::webgpu {
+namespace {
+
+constexpr int loads_in_flight = 4;
+
+/// In the terms of streaming.wgsl.
+struct Blocking {
+  Blocking(const Request& request, const Config& config)
+      : rows(RowTile::within_group(request.problem.geometry.group(), config["tile_q"])),
+        quads(static_cast<int>(ceil_div(rows.rows(), 4))),
+        threads(config["tile_k"]),
+        team(config["team"]),
+        depth(depth_chunks(request.problem)),
+        columns(static_cast<int>(std::bit_ceil(static_cast<unsigned>(value_chunks(request.problem))))) {}
+
+  AttentionShape shape() const {
+    const int queries = 4 * quads * depth * chunk_size * 4;
+    const int pool = std::max(quads, 2) * threads * 16;
+    const auto group_sums = static_cast<int>(round_up(threads / columns * 4, 16));
+    return {rows, 4 * quads, threads, threads, queries + pool + group_sums + common_shared_bytes(4 * quads, threads)};
+  }
+
+  RowTile rows;
+  int quads, threads, team, depth, columns;
+};
+
+class StreamingFamily final : public Family {
+ public:
+  std::string_view name() const override { return "streaming"; }
+
+  std::string objection(const Request& request) const override { return dense_attention_objection(request.problem); }
+
+  std::vector<Knob> knobs(const Request& request) const override {
+    std::vector<Knob> knobs = common_knobs(request);
+    knobs.insert(knobs.end(), {{"tile_q", {4, 8, 16}, 16}, {"tile_k", {128, 64, 256}, 256, 8}, {"team", {4, 1}, 4}});
+    return knobs;
+  }
+
+  std::string objection(const Request& request, const Config& config) const override {
+    const Blocking blocking(request, config);
+    if (!std::has_single_bit(static_cast<unsigned>(blocking.threads)) || blocking.threads < blocking.columns)
+      return fmt::format("tile_k must be a power of two, from {} for values of this size", blocking.columns);
+    if (blocking.team != 1 && (blocking.team != 4 || config["subgroups"] == 0))
+      return "team must be 1, or 4 with subgroups";
+    return limits_objection(request, config, blocking.shape());
+  }
+
+  /// Multiply-adds, or their worth, for one row and one key.
+  double cost(const Request& request, const Config& config) const override {
+    const Blocking b(request, config);
+    const Prices price = prices_of(request.target);
+    const bool software = is_software(request.target);
+    const double query_vector = b.team == 1 ? price.common_vector : price.own_vector / b.team;
+    const double scattered = b.team == 1 && !software ? 2 : 1;
+    const double dots = b.depth * (scattered * price.loaded_chunk + b.quads * (32 + chunk_size * query_vector));
+    const double weights = config["subgroups"] != 0 || !software ? price.common_vector : price.own_vector;
+    const double sums = b.columns * (price.loaded_chunk + weights + b.quads * (36 + weights));
+    const double softmax = b.quads * (100 + price.own_vector) + 2 * price.barrier;
+    const double useful = request.phase == Phase::decode ? b.rows.heads : b.rows.rows();
+    const double crowding = std::max(1.0, b.quads * (40.0 + 4 * b.team) / price.free_sums);
+    return (dots + sums + softmax) / useful * crowding * portability_penalty(config, b.shape());
+  }
+
+  TileExtents tile(const Request& request, const Config& config) const override {
+    const Blocking blocking(request, config);
+    return {blocking.rows.heads, blocking.rows.tokens, blocking.threads};
+  }
+
+  Program build(const Request& request, const Config& config) const override {
+    const Blocking blocking(request, config);
+    return build_attention(request, config, "streaming", blocking.shape(), [&](Source& source) {
+      source.add_constant("quads", blocking.quads);
+      source.add_constant("columns", blocking.columns);
+      source.add_constant("team", blocking.team);
+      source.add_flag("has_teams", blocking.team > 1);
+      source.add_constant("key_steps", std::min(loads_in_flight / blocking.team, blocking.depth));
+      source.add_constant("value_steps", std::min(loads_in_flight, blocking.columns));
+      source.add_skeleton("streaming.wgsl");
+    });
+  }
+};
+
+}  // namespace
+
+const Family& streaming_family() {
+  static const StreamingFamily family;
+  return family;
+}
+
+}  // namespace attnjit::webgpu

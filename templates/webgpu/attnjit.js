@@ -1,0 +1,241 @@
+// Runs the shaders of `attnjit emit --target wgsl -o DIR` on a GPUDevice. It depends on nothing.
+//
+//   const plan = await Plan.load(device);
+//   const workspace = device.createBuffer({ size: plan.workspaceBytes(tensors), usage: GPUBufferUsage.STORAGE });
+//   plan.launch(tensors, { workspace });
+//
+// `tensors` maps names to `{ buffer, shape, strides, byteOffset }`. Strides count elements, and default to row-major.
+
+const INT_MAX = 2 ** 31 - 1;
+const ROW_ALIGNMENT = 16;
+
+const OPERATIONS = {
+  add: (x, y) => x + y,
+  mul: (x, y) => x * y,
+  div: (x, y) => (y === 0 ? 0 : Math.trunc(x / y)),
+  less: (x, y) => Number(x < y),
+  min: Math.min,
+  max: Math.max,
+};
+
+/** The bytes of one element of a type that the launch description names. */
+export function elementBytes(dtype) {
+  return Number(/^(?:[iuf]|bf)(\d+)$/.exec(dtype)?.[1] ?? 8) / 8;
+}
+
+/** Turns a size such as `mul(batch, extent(q, 1))` into a function of a launch's tensors and symbols. */
+function parseSize(text) {
+  const tokens = text.match(/[^(),\s]+/g).reverse();
+  const parse = () => {
+    const token = tokens.pop();
+    if (/^-?\d+$/.test(token)) return () => Number(token);
+    if (token === "extent" || token === "stride") {
+      const [name, axis] = [tokens.pop(), Number(tokens.pop())];
+      return ({ views }) => views.get(name)[token === "extent" ? "shape" : "strides"][axis];
+    }
+    if (!Object.hasOwn(OPERATIONS, token)) return ({ symbols }) => symbols[token];
+    const [x, y] = [parse(), parse()];
+    return (launch) => OPERATIONS[token](x(launch), y(launch));
+  };
+  return parse();
+}
+
+/** Checks a tensor against its description, and adds what its shape shows to `symbols`. */
+function makeView(name, tensor, { dtype, axes, aligned }, symbols) {
+  if (!tensor) throw new Error(`the tensor '${name}' is missing`);
+  const { buffer, shape, byteOffset = 0 } = tensor;
+  if (tensor.dtype && tensor.dtype !== dtype) throw new Error(`the tensor '${name}' must be ${dtype}`);
+  if (shape?.length !== axes.length || (tensor.strides ?? shape).length !== axes.length) {
+    throw new Error(`the tensor '${name}' must have ${axes.length} axes`);
+  }
+  axes.forEach(({ extent, symbol, plus, may_be_one: mayBeOne }, axis) => {
+    if (!Number.isInteger(shape[axis]) || shape[axis] < (plus ?? 0)) {
+      throw new Error(`axis ${axis} of the tensor '${name}' cannot be ${shape[axis]}`);
+    }
+    if (mayBeOne && shape[axis] === 1) return;
+    const wanted = symbol ? (symbols[symbol] ??= shape[axis] - plus) + plus : (extent ?? shape[axis]);
+    if (shape[axis] !== wanted) {
+      throw new Error(`axis ${axis} of the tensor '${name}' must be ${wanted}, but is ${shape[axis]}`);
+    }
+  });
+
+  const empty = shape.includes(0);
+  const given = tensor.strides ?? shape.map((_, axis) => shape.slice(axis + 1).reduce(OPERATIONS.mul, 1));
+  const strides = given.map((stride, axis) => (empty || shape[axis] === 1 ? 0 : stride));
+  const bytes = elementBytes(dtype);
+  if (byteOffset % bytes !== 0) throw new Error(`the tensor '${name}' is not aligned to its elements`);
+  const starts = [byteOffset, ...strides.slice(0, -1).map((stride) => stride * bytes)];
+  const contiguous = shape.at(-1) === 1 || strides.at(-1) === 1;
+  if (aligned && !empty && (!contiguous || starts.some((start) => start % ROW_ALIGNMENT !== 0))) {
+    throw new Error(`the tensor '${name}' must have contiguous rows aligned to ${ROW_ALIGNMENT} bytes`);
+  }
+  return { name, buffer, shape, strides, byteOffset, bytes, empty };
+}
+
+/** The part of its buffer that a view reaches, and the index there of its first element. */
+function windowOf({ name, buffer, shape, strides, byteOffset, bytes }, limits) {
+  if (!buffer) throw new Error(`'${name}' has no buffer`);
+  let [begin, end] = [byteOffset, byteOffset + bytes];
+  shape.forEach((extent, axis) => {
+    const reach = (extent - 1) * strides[axis] * bytes;
+    if (reach < 0) begin += reach;
+    else end += reach;
+  });
+  end = Math.ceil(end / 4) * 4;
+  if (begin < 0 || end > buffer.size) {
+    throw new Error(`'${name}' reaches from byte ${begin} to byte ${end} of a buffer that has ${buffer.size}`);
+  }
+  const offset = begin - (begin % limits.minStorageBufferOffsetAlignment);
+  const most = Math.min(limits.maxStorageBufferBindingSize, INT_MAX);
+  if (end - offset > most) throw new Error(`'${name}' spans ${end - offset} bytes, but the device binds ${most}`);
+  return { resource: { buffer, offset, size: end - offset }, origin: (byteOffset - offset) / bytes };
+}
+
+async function compileStep(device, step, code, tensors) {
+  if (code.startsWith("enable subgroups;") && !device.features.has("subgroups")) {
+    throw new Error("these shaders need a device with the feature 'subgroups'");
+  }
+  const module = device.createShaderModule({ label: step.name, code });
+  const error = (await module.getCompilationInfo()).messages.find(({ type }) => type === "error");
+  if (error) throw new Error(`${step.name}.wgsl:${error.lineNum}: ${error.message}`);
+
+  // An inferred layout would leave out the bindings that a shader never reads.
+  const types = step.arguments
+    .filter((argument) => "tensor" in argument || "scratch" in argument)
+    .map((argument) => ("scratch" in argument || tensors[argument.tensor].output ? "storage" : "read-only-storage"));
+  const layout = device.createBindGroupLayout({
+    entries: ["uniform", ...types].map((type, binding) => ({
+      binding,
+      visibility: GPUShaderStage.COMPUTE,
+      buffer: { type },
+    })),
+  });
+  const pipeline = await device.createComputePipelineAsync({
+    layout: device.createPipelineLayout({ bindGroupLayouts: [layout] }),
+    compute: { module, entryPoint: step.name },
+  });
+  const words = step.arguments.map((argument) => ({ ...argument, size: argument.size && parseSize(argument.size) }));
+  return { pipeline, layout, words, grid: parseSize(step.grid) };
+}
+
+/** Compiled shaders for one spec, set of types and head sizes. They take any batch and lengths. */
+export class Plan {
+  #device;
+  #steps;
+  #workspaceBytes;
+  #zeros;
+
+  /** Fetches and compiles what `emit` wrote to `folder`, a URL that ends in a slash. By default, this module's. */
+  static async load(device, folder = new URL(".", import.meta.url)) {
+    const read = async (name) => {
+      const response = await fetch(`${folder}${name}`);
+      if (!response.ok) throw new Error(`${response.url}: ${response.status} ${response.statusText}`);
+      return response.text();
+    };
+    return Plan.create(device, JSON.parse(await read("launch.json")), (step) => read(`${step}.wgsl`));
+  }
+
+  /** For a bundler: `description` is launch.json, and `sourceOf(step)` gives the text of a shader, or a promise. */
+  static async create(device, description, sourceOf) {
+    if (description.version !== 1) throw new Error(`launch.json has version ${description.version}, but must have 1`);
+    const compile = async (step) => compileStep(device, step, await sourceOf(step.name), description.tensors);
+    return new Plan(device, description, await Promise.all(description.steps.map(compile)));
+  }
+
+  constructor(device, description, steps) {
+    this.description = description;
+    this.#device = device;
+    this.#steps = steps;
+    this.#workspaceBytes = parseSize(description.workspace_bytes);
+    this.#zeros = device.createBuffer({ size: 256, usage: GPUBufferUsage.STORAGE });
+  }
+
+  /** The workspace that a launch needs. It reads shapes alone, and the size serves all smaller ones. */
+  workspaceBytes(tensors) {
+    return this.#workspaceBytes(this.#bind(tensors));
+  }
+
+  /** Records the steps in `pass`, a GPUComputePassEncoder, or without one submits them. Throws before either. */
+  launch(tensors, { workspace, params = {}, pass } = {}) {
+    const launch = this.#bind(tensors);
+    const shape = [this.#workspaceBytes(launch)];
+    launch.workspace = { name: "workspace", buffer: workspace, shape, strides: [1], byteOffset: 0, bytes: 1 };
+    launch.params = params;
+    this.#checkSharing(launch);
+    for (const name of Object.keys(params)) {
+      if (!Object.hasOwn(this.description.params, name)) throw new Error(`the spec has no param '${name}'`);
+    }
+    const dispatches = this.#steps
+      .filter((step) => step.grid(launch) > 0)
+      .map((step) => ({ step, group: this.#bindGroup(step, launch) }));
+
+    const encoder = pass ? undefined : this.#device.createCommandEncoder();
+    const commands = pass ?? encoder.beginComputePass();
+    for (const { step, group } of dispatches) {
+      const grid = step.grid(launch);
+      const rows = Math.ceil(grid / this.#device.limits.maxComputeWorkgroupsPerDimension);
+      commands.setPipeline(step.pipeline);
+      commands.setBindGroup(0, group);
+      commands.dispatchWorkgroups(Math.ceil(grid / rows), rows);
+    }
+    if (pass) return;
+    commands.end();
+    this.#device.queue.submit([encoder.finish()]);
+  }
+
+  #bind(tensors) {
+    const described = this.description.tensors;
+    for (const name of Object.keys(tensors)) {
+      if (!Object.hasOwn(described, name)) throw new Error(`the shaders were made without a tensor '${name}'`);
+    }
+    const symbols = { least_span: 0, most_span: INT_MAX };
+    const views = new Map();
+    for (const name of Object.keys(described)) views.set(name, makeView(name, tensors[name], described[name], symbols));
+    return { symbols, views };
+  }
+
+  #checkSharing({ views, workspace }) {
+    const writes = ({ name }) => this.description.tensors[name].output;
+    const written = [workspace, ...[...views.values()].filter(writes)].map(({ buffer }) => buffer);
+    for (const view of views.values()) {
+      if (view.buffer && !view.empty && !writes(view) && written.includes(view.buffer)) {
+        throw new Error(`WebGPU does not let '${view.name}' share a buffer with an output or the workspace`);
+      }
+    }
+  }
+
+  #paramValue({ param, type }, given) {
+    const fallback = this.description.params[param];
+    if (!Object.hasOwn(given, param) && fallback === null) {
+      throw new Error(`the param '${param}' has no default, and was not given`);
+    }
+    const value = Object.hasOwn(given, param) ? given[param] : Number(fallback.replace("inf", "Infinity"));
+    if (type === "int" && (value | 0) !== value) throw new Error(`the param '${param}' must be a 32-bit int`);
+    return value;
+  }
+
+  // Each launch has a uniform buffer of its own, since any number may wait in one pass.
+  #bindGroup({ layout, words }, launch) {
+    const values = new DataView(new ArrayBuffer(Math.ceil(words.length / 4) * 16));
+    const resources = [];
+    words.forEach((word, i) => {
+      if ("param" in word) {
+        values[word.type === "int" ? "setInt32" : "setFloat32"](4 * i, this.#paramValue(word, launch.params), true);
+      } else if (word.size) {
+        const size = word.size(launch);
+        if ((size | 0) !== size) throw new Error(`a size of the launch is ${size}, but WGSL's ints have 32 bits`);
+        values.setInt32(4 * i, size, true);
+      } else {
+        const view = "scratch" in word ? launch.workspace : launch.views.get(word.tensor);
+        const window = view.empty ? { resource: { buffer: this.#zeros }, origin: 0 } : windowOf(view, this.#device.limits);
+        resources.push(window.resource);
+        values.setInt32(4 * i, window.origin, true);
+      }
+    });
+    const usage = GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_DST;
+    const buffer = this.#device.createBuffer({ size: values.byteLength, usage });
+    this.#device.queue.writeBuffer(buffer, 0, values.buffer);
+    const entries = [{ buffer }, ...resources].map((resource, binding) => ({ binding, resource }));
+    return this.#device.createBindGroup({ layout, entries });
+  }
+}

@@ -1,0 +1,154 @@
+// Attention as two register-blocked matrix products, for any format, head size and strides.
+//
+// Threads form a grid of `row_threads` by `columns`. Each holds `quads` quads of rows, and of those first the scores of
+// `thread_keys` keys and then `thread_chunks` chunks of the output. Workgroup memory is too small for whole tiles, so
+// queries and keys pass through it in slices of their depth, and values a few keys at a time, decoded once for all.
+
+const row_threads = threads / columns;
+const_assert padded_rows == 4 * quads * row_threads && tile_keys == thread_keys * columns;
+
+// `pool` holds a slice of each query and then of each key, in lines whose odd length spreads them over the banks.
+const line = 2 * slice_chunks + 1;
+// After that it holds the weights of each key, and then the values of `value_keys` keys.
+const weight_line = quads * row_threads;
+const first_value = tile_keys * weight_line;
+const_assert (padded_rows + tile_keys) * line <= pool_size && first_value + 2 * value_keys * value_chunks <= pool_size;
+
+var<workgroup> pool: array<vec4f, pool_size>;
+var<workgroup> places: array<KeyPlace, tile_keys>;
+
+fn put_chunk(at: i32, chunk: Chunk) {
+  pool[at] = chunk[0];
+  pool[at + 1] = chunk[1];
+}
+
+// The rounds in which all threads together move so many chunks are counted by the generator, to be unrolled: their
+// loads are then in flight together.
+fn stage_slice(thread: i32, first_key: i32, first_chunk: i32) {
+  workgroupBarrier();
+  let column = remainder(thread, slice_chunks);
+  let index = min(first_chunk + column, depth_chunks - 1);
+#unroll round query_rounds
+  let r = quotient(thread, slice_chunks) + round * (threads / slice_chunks);
+  if r < padded_rows { put_chunk(r * line + 2 * column, query_chunk(r, index)); }
+#end
+#unroll round key_rounds
+  let key = quotient(thread, slice_chunks) + round * (threads / slice_chunks);
+  if key < tile_keys {
+    put_chunk((padded_rows + key) * line + 2 * column, key_chunk(first_key + key, places[key], index));
+  }
+#end
+  workgroupBarrier();
+}
+
+fn stage_values(thread: i32, first_key: i32, first: i32) {
+#unroll round value_rounds
+  let chunk = thread + round * threads;
+  if chunk < value_keys * value_chunks {
+    let key = first + quotient(chunk, value_chunks);
+    put_chunk(first_value + 2 * chunk, value_chunk(first_key + key, places[key], remainder(chunk, value_chunks)));
+  }
+#end
+  workgroupBarrier();
+}
+
+fn run(workgroup: i32, thread: i32) {
+  if enter_work_item(workgroup, thread) == 0 { return; }
+  let row_thread = remainder(thread, row_threads);
+  let column = common_to(row_threads, quotient(thread, row_threads));
+
+  var rows: array<Quad, quads>;
+  var references: array<vec4f, quads>;
+  var sums: array<vec4f, quads>;  // Over this thread's keys.
+  var weighted: array<array<Block, thread_chunks>, quads>;
+#unroll i quads
+  rows[i] = make_quad((4 * i + vec4i(0, 1, 2, 3)) * row_threads + row_thread);
+  references[i] = vec4f(initial_reference);
+#end
+
+  for (var walk = next_run(thread, 0); walk.keys.begin < walk.keys.end; walk = next_run(thread, walk.keys.end)) {
+    for (var key_tile = walk.keys.begin; key_tile < walk.keys.end; key_tile++) {
+      let first_key = key_tile * tile_keys;
+      for (var key = thread; key < tile_keys; key += threads) { places[key] = locate_key(first_key + key); }
+
+      var scores = array<array<vec4f, thread_keys>, quads>();
+      for (var first = 0; first < depth_chunks; first += slice_chunks) {
+        stage_slice(thread, first_key, first);
+        for (var at = 0; at < 2 * min(slice_chunks, depth_chunks - first); at++) {
+          var queries = array<mat4x4f, quads>();
+#unroll i quads
+          let lines = rows[i].numbers * line + at;
+          queries[i] = transpose(mat4x4f(pool[lines.x], pool[lines.y], pool[lines.z], pool[lines.w]));
+#end
+#unroll j thread_keys
+          let key = pool[(padded_rows + j * columns + column) * line + at];
+#unroll i quads
+          scores[i][j] = add_dots(scores[i][j], queries[i], key);
+#end
+#end
+        }
+      }
+
+#unroll i quads
+      var largest = vec4f(hidden);
+#unroll j thread_keys
+      let key = j * columns + column;
+      scores[i][j] = exponents_of(rows[i], first_key + key, is_present(places[key]), walk.full, scores[i][j]);
+      largest = max(largest, scores[i][j]);
+#end
+      offer_references(rows[i], references[i], largest);
+#end
+      workgroupBarrier();
+#unroll i quads
+      let before = references[i];
+      references[i] = take_references(rows[i]);
+      let factors = corrections(before, references[i]);
+      sums[i] *= factors;
+#unroll j thread_chunks
+      weighted[i][j] = scale_rows(weighted[i][j], factors);
+#end
+#unroll j thread_keys
+      let weights = weights_of(scores[i][j], references[i]);
+      sums[i] += weights;
+      pool[(j * columns + column) * weight_line + i * row_threads + row_thread] = weights;
+#end
+#end
+
+      for (var first = 0; first < tile_keys; first += value_keys) {
+        stage_values(thread, first_key, first);
+        for (var key = 0; key < value_keys; key++) {
+          var weights = array<vec4f, quads>();
+#unroll i quads
+          weights[i] = pool[(first + key) * weight_line + i * row_threads + row_thread];
+#end
+#unroll j thread_chunks
+          let at = first_value + 2 * (key * value_chunks + min(j * columns + column, value_chunks - 1));
+          let values = Chunk(pool[at], pool[at + 1]);
+#unroll i quads
+          weighted[i][j] = add_weighted(weighted[i][j], weights[i], values);
+#end
+#end
+        }
+        workgroupBarrier();
+      }
+    }
+  }
+
+#unroll i quads
+  pool[column * weight_line + i * row_threads + row_thread] = sums[i];
+#end
+  workgroupBarrier();
+#unroll i quads
+  var total = vec4f();
+  for (var other = 0; other < columns; other++) { total += pool[other * weight_line + i * row_threads + row_thread]; }
+  for (var piece = 0; piece < 4 * thread_chunks; piece++) {
+    var block = Block();
+#unroll j thread_chunks
+    if (piece >> 2) == j { block = weighted[i][j]; }
+#end
+    let lane = piece & 3;
+    write_state((4 * i + lane) * row_threads + row_thread, (piece >> 2) * columns + column,
+                State(references[i][lane], total[lane], chunk_of(block, lane)));
+  }
+#end
+}

@@ -1,0 +1,124 @@
+// Which rows and which keys a workgroup works on. generator/kernel/tiling.h describes how token tiles are numbered.
+
+const tile_rows = tile_tokens * tile_heads;
+const head_tiles = heads / tile_heads;
+
+// Up to `tile_tokens` tokens of `sequence`.
+struct TokenTile {
+  tokens: i32,       // Within the sequence's span; 0 if there is nothing to do.
+  first_query: i32,  // Negative in a gap before the first sequence.
+}
+var<private> tile: TokenTile;
+
+fn first_tile_of(b: i32) -> i32 { return quotient(span_begin(b), tile_tokens) + select(b, 0, tile_tokens == 1); }
+
+fn enter_token_tile(index: i32) {
+#if ragged_queries
+  var b = 0;
+  for (var end = batch(); b + 1 < end;) {
+    let middle = b + ((end - b) >> 1);
+    if first_tile_of(middle) <= index { b = middle; } else { end = middle; }
+  }
+  let number = index - first_tile_of(b);
+#else
+  let b = quotient(index, ceil_div(q_tokens(), tile_tokens));
+  let number = remainder(index, ceil_div(q_tokens(), tile_tokens));
+#end
+  sequence = load_sequence(b);
+  let span = sequence.span_end - sequence.span_begin;
+  let exists = least_span() <= span && span <= most_span() && 0 <= number && number < ceil_div(span, tile_tokens);
+  let skipped = select(0, number * tile_tokens, exists);
+  tile = TokenTile(select(0, min(span - skipped, tile_tokens), exists),
+                   sequence.span_begin - sequence.q_offset + skipped);
+}
+
+fn tile_queries() -> vec2i {
+  return vec2i(max(tile.first_query, 0), min(tile.first_query + tile.tokens, sequence.q_len) - 1);
+}
+
+// Key tiles from `begin` up to `end`.
+struct Range {
+  begin: i32,
+  end: i32,
+}
+
+fn all_key_tiles() -> Range {
+  let begin = quotient(sequence.first_key, tile_keys);
+  let has_pairs = tile_queries().x <= tile_queries().y && sequence.first_key < sequence.kv_len;
+  return Range(begin, select(begin, ceil_div(sequence.kv_len, tile_keys), has_pairs));
+}
+
+// By the mask alone: keys that are outside the sequence or unmapped are hidden where they are located.
+fn classify(h_lo: i32, h_hi: i32, keys: Range) -> i32 {
+  let k_lo = max(keys.begin * tile_keys, sequence.first_key);
+  let k_hi = i32(min(u32(keys.end) * u32(tile_keys), u32(sequence.kv_len))) - 1;
+  return classify_tile(h_lo, h_hi, tile_queries().x, tile_queries().y, k_lo, k_hi);
+}
+
+// The fields that the schedule step records of each token tile. Its parts are consecutive among all parts.
+const first_part_field = 0;
+const parts_field = 1;
+const first_slot_field = 2;  // Among the partial results, if there are several parts.
+const begin_field = 3;
+const length_field = 4;
+const_assert length_field + 1 == schedule_fields;
+
+fn scheduled(token_tile: i32, field: i32) -> i32 {
+  return i32(workspace[schedule_memory() + token_tile * schedule_fields + field]);
+}
+
+// A workgroup's heads of `tile`, and its share of the keys.
+struct WorkItem {
+  first_head: i32,
+  part: i32,
+  parts: i32,
+  first_slot: i32,
+  keys: Range,
+}
+var<private> item: WorkItem;
+
+// A barrier may only depend on what the compiler can prove to be the same in all threads.
+var<workgroup> agreed: vec4i;
+
+fn agree(thread: i32, value: vec4i) -> vec4i {
+  if thread == 0 { agreed = value; }
+  return workgroupUniformLoad(&agreed);
+}
+
+fn share_of(length: i32, part: i32, parts: i32) -> i32 {
+  return quotient(length, parts) * part + quotient(remainder(length, parts) * part, parts);
+}
+
+// Sets `sequence`, `tile` and `item`. Returns the number of parts, or 0 if the workgroup has nothing to do.
+fn enter_work_item(workgroup: i32, thread: i32) -> i32 {
+  let part_index = quotient(workgroup, head_tiles);
+  item = WorkItem(remainder(workgroup, head_tiles) * tile_heads, 0, 1, 0, Range(0, int_max));
+  var index = token_tiles() - 1 - part_index;  // The last tiles see the most keys, so they start first.
+  if is_scheduled() != 0 {
+    index = 0;
+    for (var end = token_tiles(); index + 1 < end;) {
+      let middle = index + ((end - index) >> 1);
+      if scheduled(middle, first_part_field) <= part_index { index = middle; } else { end = middle; }
+    }
+    item.part = part_index - scheduled(index, first_part_field);
+    item.parts = scheduled(index, parts_field);
+    item.first_slot = scheduled(index, first_slot_field);
+    let begin = scheduled(index, begin_field);
+    let length = scheduled(index, length_field);
+    item.keys = Range(begin + share_of(length, item.part, item.parts),
+                      begin + share_of(length, item.part + 1, item.parts));
+  }
+  enter_token_tile(index);
+  item.keys = Range(max(item.keys.begin, all_key_tiles().begin), min(item.keys.end, all_key_tiles().end));
+  return agree(thread, vec4i(select(0, item.parts, item.part < item.parts && tile.tokens > 0))).x;
+}
+
+// Row `r` is token `r / tile_heads` and head `r % tile_heads` of the work item.
+fn item_rows() -> i32 { return tile.tokens * tile_heads; }
+fn head_of(r: i32) -> i32 { return item.first_head + remainder(r, tile_heads); }
+fn query_of(r: i32) -> i32 { return tile.first_query + quotient(r, tile_heads); }
+fn row_of(r: i32) -> Row { return load_row(head_of(r), query_of(r)); }
+// Along the outer, token and head axes of `q` and `out`.
+fn place_of(r: i32) -> vec3i { return vec3i(sequence.b, sequence.q_offset + query_of(r), head_of(r)); }
+// Other rows are padding: they compute on zeros, and are written as zeros.
+fn is_active(r: i32) -> bool { return r < item_rows() && 0 <= query_of(r) && query_of(r) < sequence.q_len; }
