@@ -17,7 +17,7 @@ struct Prices {
 
 /// A software adapter runs threads as the lanes of a vector, so that whatever they load apart is a gather.
 inline Prices prices_of(const Target& target) {
-  return is_software(target) ? Prices{60, 6, 100, 500, 300, 8, 400} : Prices{10, 6, 40, 60, 40, 32, 100};
+  return is_software(target) ? Prices{100, 30, 150, 400, 300, 8, 100} : Prices{10, 6, 40, 60, 40, 32, 100};
 }
 
 }  // namespace attnjit::webgpu

@@ -18,7 +18,7 @@ inline Target browser_target(bool subgroups) {
   return {.api = Target::Api::webgpu,
           .name = "WebGPU",
           .architecture = "webgpu",
-          .workers = 64,
+          .workers = 128,
           .row_alignment = 16,
           .lanes = subgroups ? 4 : 1,
           .shared_bytes = guaranteed_shared_bytes,

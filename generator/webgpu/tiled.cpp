@@ -11,7 +11,7 @@ namespace attnjit::webgpu {
 namespace {
 
 constexpr int vector_bytes = 16;
-constexpr int most_rounds = 8;  ///< Of unrolled loads in one staging.
+constexpr int most_rounds = 4;  ///< Of staging, each of which holds a chunk in registers.
 
 int rounds(int pieces, int at_once) { return static_cast<int>(ceil_div(pieces, at_once)); }
 
@@ -34,13 +34,11 @@ struct Blocking {
     const auto slice_size = [&](int chunks) { return (padded_rows + tile_keys) * (2 * chunks + 1); };
     const auto values_size = [&](int keys) { return tile_keys * padded_rows / 4 + 2 * keys * values; };
     while (slice_chunks < depth && threads % (2 * slice_chunks) == 0 && slice_size(2 * slice_chunks) <= room &&
-           (padded_rows + tile_keys) * 2 * slice_chunks <= most_rounds * threads) {
+ std::max(padded_rows, tile_keys) * 2 * slice_chunks <= most_rounds * threads)
       slice_chunks *= 2;
-    }
     while (tile_keys % (2 * value_keys) == 0 && values_size(2 * value_keys) <= room &&
-           2 * value_keys * values <= most_rounds * threads) {
+ 2 * value_keys * values <= most_rounds * threads)
       value_keys *= 2;
-    }
     pool_size = std::max(slice_size(slice_chunks), values_size(value_keys));
   }
 

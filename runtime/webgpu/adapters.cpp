@@ -57,8 +57,8 @@ Target describe_adapter(WGPUAdapter adapter, const WGPULimits& limits, bool subg
   Target target = browser_target(subgroups && switch_value("ATTNJIT_SUBGROUPS", true));
   target.name = identity.name;
   if (const auto vendor = vendors.find(identity.vendor); vendor != vendors.end()) target.architecture += vendor->second;
-  // WebGPU does not tell how many workgroups run at once. These fill a large GPU of each kind.
-  target.workers = identity.type == WGPUAdapterType_DiscreteGPU ? 512 : 64;
+  // WebGPU does not tell how many workgroups run at once. This many fill a large GPU.
+  if (identity.type == WGPUAdapterType_DiscreteGPU) target.workers = 512;
   if (identity.type == WGPUAdapterType_CPU) {
     target.architecture = software_architecture;
     target.workers = static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));

@@ -15,7 +15,7 @@ fn are_numbers(x: f32, y: f32) -> bool { return !(is_nan(x) | is_nan(y)); }
 fn min_number(x: f32, y: f32) -> f32 { return select(select(min(x, y), x, is_nan(y)), y, is_nan(x)); }
 fn max_number(x: f32, y: f32) -> f32 { return select(select(max(x, y), x, is_nan(y)), y, is_nan(x)); }
 
-// Maps floats to unsigned ints of the same order, which atomics can compare. Zero is below every number.
+// Maps floats to unsigned ints of the same order, which atomics can compare.
 fn ordered(x: f32) -> u32 { return bitcast<u32>(x) ^ (bitcast<u32>(bitcast<i32>(x) >> 31) | sign_bit); }
 fn from_ordered(key: u32) -> f32 { return from_bits(key ^ (bitcast<u32>(bitcast<i32>(~key) >> 31) | sign_bit)); }
 

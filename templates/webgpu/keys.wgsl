@@ -50,12 +50,13 @@ fn is_present(place: KeyPlace) -> bool { return place.x >= 0; }
 // An absent key reads the first of the cache, so that loads need no branch.
 fn cache_place(place: KeyPlace) -> vec3i { return vec3i(max(place.x, 0), place.y, quotient(item.first_head, group)); }
 
+// Padding reads the first query, and nothing comes of it.
 fn query_chunk(r: i32, index: i32) -> Chunk {
-  if !is_active(r) { return Chunk(); }
+  let place = select(vec3i(), place_of(r), is_active(r));
 #if pe_dim
-  if index >= head_chunks { return q_pe_chunk(q_pe_row(place_of(r)), (index - head_chunks) * chunk_size); }
+  if index >= head_chunks { return q_pe_chunk(q_pe_row(place), (index - head_chunks) * chunk_size); }
 #end
-  return q_chunk(q_row(place_of(r)), index * chunk_size);
+  return q_chunk(q_row(place), index * chunk_size);
 }
 
 // Anything at all for an absent key, whose score is replaced.

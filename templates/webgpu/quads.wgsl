@@ -37,6 +37,11 @@ fn exponents_of(quad: Quad, k_idx: i32, present: bool, full: bool, dots: vec4f) 
 // The greatest exponent of each row so far. It soon stops rising, so the atomics seldom run.
 var<workgroup> greatest: array<atomic<u32>, padded_rows>;
 
+// wgpu-native leaves workgroup memory as it finds it. A barrier must follow.
+fn reset_references(thread: i32) {
+  for (var r = thread; r < padded_rows; r += threads) { atomicStore(&greatest[r], ordered(initial_reference)); }
+}
+
 fn offer_references(quad: Quad, known: vec4f, exponents: vec4f) {
   if uses_softmax && any(exponents > known) {
 #unroll i 4
@@ -49,7 +54,7 @@ fn offer_references(quad: Quad, known: vec4f, exponents: vec4f) {
 fn take_references(quad: Quad) -> vec4f {
   var references = vec4f();
 #unroll i 4
-  references[i] = from_ordered(max(atomicLoad(&greatest[quad.numbers[i]]), ordered(initial_reference)));
+  references[i] = from_ordered(atomicLoad(&greatest[quad.numbers[i]]));
 #end
   return references;
 }
@@ -82,7 +87,8 @@ fn scale_rows(block: Block, by: vec4f) -> Block {
   return Block(scale_columns(block.low, by), scale_columns(block.high, by));
 }
 
-// A variable index would move the matrix out of registers.
+// A variable index would move a whole array or matrix out of registers.
+fn component(vector: vec4f, i: i32) -> f32 { return vector[i]; }
 fn column_of(matrix: mat4x4f, i: i32) -> vec4f {
   return select(select(matrix[0], matrix[1], i == 1), select(matrix[2], matrix[3], i == 3), i >= 2);
 }

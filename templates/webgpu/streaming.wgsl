@@ -2,7 +2,7 @@
 //
 // A tile has one key for each thread. With subgroups, a team of four threads reads its four keys together, so that
 // neighbours load neighbouring chunks; every subgroup is at least that wide. For the values, threads form a grid of
-// `columns` chunks by groups of keys, whose sums meet only at the end.
+// `columns` chunks by groups of keys, whose sums meet only at the end. Loops test at their ends, as in tiled.wgsl.
 
 const key_groups = threads / columns;
 const_assert tile_keys == threads && padded_rows == 4 * quads && value_chunks <= columns;
@@ -37,7 +37,7 @@ fn dots_of(k_idx: i32) -> array<vec4f, quads> {
 #unroll j team
   keys[j] = locate_key(k_idx - member + j);
 #end
-  for (var first = 0; first < depth_chunks; first += team * key_steps) {
+  for (var first = 0;; first += team * key_steps) {
 #unroll step key_steps
     let index = first + step * team + member;
     if depth_chunks % (team * key_steps) == 0 || index < depth_chunks {
@@ -50,6 +50,7 @@ fn dots_of(k_idx: i32) -> array<vec4f, quads> {
 #end
     }
 #end
+    if first + team * key_steps >= depth_chunks { break; }
   }
 #if has_teams
   // Each exchange halves the keys that a thread holds a share of.
@@ -67,6 +68,7 @@ fn run(workgroup: i32, thread: i32) {
   if enter_work_item(workgroup, thread) == 0 { return; }
   let column = remainder(thread, columns);
   let key_group = common_to(columns, quotient(thread, columns));
+  reset_references(thread);
   stage_queries(thread);
 
   var rows: array<Quad, quads>;
@@ -79,7 +81,7 @@ fn run(workgroup: i32, thread: i32) {
 #end
 
   for (var walk = next_run(thread, 0); walk.keys.begin < walk.keys.end; walk = next_run(thread, walk.keys.end)) {
-    for (var key_tile = walk.keys.begin; key_tile < walk.keys.end; key_tile++) {
+    for (var key_tile = walk.keys.begin;; key_tile++) {
       let first_key = key_tile * tile_keys;
       let place = locate_key(first_key + thread);
       var scores = dots_of(first_key + thread);
@@ -99,9 +101,9 @@ fn run(workgroup: i32, thread: i32) {
 #end
       workgroupBarrier();
 
-      for (var first = key_group; first < tile_keys; first += key_groups * value_steps) {
+      for (var first = 0;; first += key_groups * value_steps) {
 #unroll step value_steps
-        let key = first + step * key_groups;
+        let key = first + step * key_groups + key_group;
         let values = value_chunk(first_key + key, places[key], min(column, value_chunks - 1));
 #unroll i quads
         let weights = pool[i * threads + key];
@@ -109,14 +111,18 @@ fn run(workgroup: i32, thread: i32) {
         weighted[i] = add_weighted(weighted[i], weights, values);
 #end
 #end
+        if first + key_groups * value_steps == tile_keys { break; }
       }
+      if key_tile + 1 == walk.keys.end { break; }
     }
   }
 
   for (var r = 0; r < tile_rows; r++) {
     var state = State();
 #unroll i quads
-    if (r >> 2) == i { state = State(references[i][r & 3], sums[i][r & 3], chunk_of(weighted[i], r & 3)); }
+    if (r >> 2) == i {
+      state = State(component(references[i], r & 3), component(sums[i], r & 3), chunk_of(weighted[i], r & 3));
+    }
 #end
     workgroupBarrier();
     pool[thread] = state.weighted[0];

@@ -13,7 +13,7 @@ const lowest_key = 0u;
 const one = 1u;
 #end
 
-// Workgroup memory starts as zeros, so all three are maxima: the first is of inverted keys.
+// All three are maxima: the first is of inverted keys.
 var<workgroup> fields: array<atomic<u32>, 3>;
 var<private> extents: array<i32, rank>;
 
@@ -51,6 +51,8 @@ fn run(cell: i32, thread: i32) {
     found = max(found, vec3u(~key_of(value), key_of(value), select(0, one, descends)));
 #end
   }
+  if thread < 3 { atomicStore(&fields[thread], 0); }
+  workgroupBarrier();
   atomicMax(&fields[0], found.x);
   atomicMax(&fields[1], found.y);
   atomicMax(&fields[2], found.z);

@@ -12,7 +12,7 @@ const line = 2 * slice_chunks + 1;
 // After that it holds the weights of each key, and then the values of `value_keys` keys.
 const weight_line = quads * row_threads;
 const first_value = tile_keys * weight_line;
-const_assert (padded_rows + tile_keys) * line <= pool_size && first_value + 2 * value_keys * value_chunks <= pool_size;
+const_assert line * (padded_rows + tile_keys) <= pool_size && first_value + 2 * value_keys * value_chunks <= pool_size;
 
 var<workgroup> pool: array<vec4f, pool_size>;
 var<workgroup> places: array<KeyPlace, tile_keys>;
@@ -22,32 +22,50 @@ fn put_chunk(at: i32, chunk: Chunk) {
   pool[at + 1] = chunk[1];
 }
 
-// The rounds in which all threads together move so many chunks are counted by the generator, to be unrolled: their
-// loads are then in flight together.
+// Staging takes a few rounds of all threads. A thread loads for all of them first, to have its loads in flight together.
+const slice_lines = threads / slice_chunks;
+
+fn stage_queries(first_line: i32, column: i32, index: i32) {
+  var chunks = array<Chunk, query_rounds>();
+#unroll i query_rounds
+  chunks[i] = query_chunk(first_line + i * slice_lines, index);
+#end
+#unroll i query_rounds
+  let r = first_line + i * slice_lines;
+  if r < padded_rows { put_chunk(r * line + 2 * column, chunks[i]); }
+#end
+}
+
+fn stage_keys(first_line: i32, column: i32, index: i32, first_key: i32) {
+  var chunks = array<Chunk, key_rounds>();
+#unroll i key_rounds
+  let key = min(first_line + i * slice_lines, tile_keys - 1);
+  chunks[i] = key_chunk(first_key + key, places[key], index);
+#end
+#unroll i key_rounds
+  let key = first_line + i * slice_lines;
+  if key < tile_keys { put_chunk((padded_rows + key) * line + 2 * column, chunks[i]); }
+#end
+}
+
 fn stage_slice(thread: i32, first_key: i32, first_chunk: i32) {
-  workgroupBarrier();
   let column = remainder(thread, slice_chunks);
   let index = min(first_chunk + column, depth_chunks - 1);
-#unroll round query_rounds
-  let r = quotient(thread, slice_chunks) + round * (threads / slice_chunks);
-  if r < padded_rows { put_chunk(r * line + 2 * column, query_chunk(r, index)); }
-#end
-#unroll round key_rounds
-  let key = quotient(thread, slice_chunks) + round * (threads / slice_chunks);
-  if key < tile_keys {
-    put_chunk((padded_rows + key) * line + 2 * column, key_chunk(first_key + key, places[key], index));
-  }
-#end
+  workgroupBarrier();
+  stage_queries(quotient(thread, slice_chunks), column, index);
+  stage_keys(quotient(thread, slice_chunks), column, index, first_key);
   workgroupBarrier();
 }
 
-fn stage_values(thread: i32, first_key: i32, first: i32) {
-#unroll round value_rounds
-  let chunk = thread + round * threads;
-  if chunk < value_keys * value_chunks {
-    let key = first + quotient(chunk, value_chunks);
-    put_chunk(first_value + 2 * chunk, value_chunk(first_key + key, places[key], remainder(chunk, value_chunks)));
-  }
+fn stage_values(thread: i32, first_key: i32, skipped: i32) {
+  var chunks = array<Chunk, value_rounds>();
+#unroll i value_rounds
+  let key = skipped + min(quotient(thread + i * threads, value_chunks), value_keys - 1);
+  chunks[i] = value_chunk(first_key + key, places[key], remainder(thread + i * threads, value_chunks));
+#end
+#unroll i value_rounds
+  let chunk = thread + i * threads;
+  if chunk < value_keys * value_chunks { put_chunk(first_value + 2 * chunk, chunks[i]); }
 #end
   workgroupBarrier();
 }
@@ -56,6 +74,7 @@ fn run(workgroup: i32, thread: i32) {
   if enter_work_item(workgroup, thread) == 0 { return; }
   let row_thread = remainder(thread, row_threads);
   let column = common_to(row_threads, quotient(thread, row_threads));
+  reset_references(thread);
 
   var rows: array<Quad, quads>;
   var references: array<vec4f, quads>;
@@ -66,15 +85,16 @@ fn run(workgroup: i32, thread: i32) {
   references[i] = vec4f(initial_reference);
 #end
 
+  // The inner loops test at their ends: a software adapter runs the whole body, masked, after a test that fails.
   for (var walk = next_run(thread, 0); walk.keys.begin < walk.keys.end; walk = next_run(thread, walk.keys.end)) {
-    for (var key_tile = walk.keys.begin; key_tile < walk.keys.end; key_tile++) {
+    for (var key_tile = walk.keys.begin;; key_tile++) {
       let first_key = key_tile * tile_keys;
       for (var key = thread; key < tile_keys; key += threads) { places[key] = locate_key(first_key + key); }
 
       var scores = array<array<vec4f, thread_keys>, quads>();
-      for (var first = 0; first < depth_chunks; first += slice_chunks) {
+      for (var first = 0;; first += slice_chunks) {
         stage_slice(thread, first_key, first);
-        for (var at = 0; at < 2 * min(slice_chunks, depth_chunks - first); at++) {
+        for (var at = 0;; at++) {
           var queries = array<mat4x4f, quads>();
 #unroll i quads
           let lines = rows[i].numbers * line + at;
@@ -86,7 +106,9 @@ fn run(workgroup: i32, thread: i32) {
           scores[i][j] = add_dots(scores[i][j], queries[i], key);
 #end
 #end
+          if at + 1 == 2 * min(slice_chunks, depth_chunks - first) { break; }
         }
+        if first + slice_chunks >= depth_chunks { break; }
       }
 
 #unroll i quads
@@ -114,9 +136,9 @@ fn run(workgroup: i32, thread: i32) {
 #end
 #end
 
-      for (var first = 0; first < tile_keys; first += value_keys) {
+      for (var first = 0;; first += value_keys) {
         stage_values(thread, first_key, first);
-        for (var key = 0; key < value_keys; key++) {
+        for (var key = 0;; key++) {
           var weights = array<vec4f, quads>();
 #unroll i quads
           weights[i] = pool[(first + key) * weight_line + i * row_threads + row_thread];
@@ -128,9 +150,12 @@ fn run(workgroup: i32, thread: i32) {
           weighted[i][j] = add_weighted(weighted[i][j], weights[i], values);
 #end
 #end
+          if key + 1 == value_keys { break; }
         }
         workgroupBarrier();
+        if first + value_keys == tile_keys { break; }
       }
+      if key_tile + 1 == walk.keys.end { break; }
     }
   }
 
@@ -148,7 +173,7 @@ fn run(workgroup: i32, thread: i32) {
 #end
     let lane = piece & 3;
     write_state((4 * i + lane) * row_threads + row_thread, (piece >> 2) * columns + column,
-                State(references[i][lane], total[lane], chunk_of(block, lane)));
+                State(component(references[i], lane), component(total, lane), chunk_of(block, lane)));
   }
 #end
 }

@@ -120,5 +120,5 @@ fn query_of(r: i32) -> i32 { return tile.first_query + quotient(r, tile_heads); 
 fn row_of(r: i32) -> Row { return load_row(head_of(r), query_of(r)); }
 // Along the outer, token and head axes of `q` and `out`.
 fn place_of(r: i32) -> vec3i { return vec3i(sequence.b, sequence.q_offset + query_of(r), head_of(r)); }
-// Other rows are padding: they compute on zeros, and are written as zeros.
-fn is_active(r: i32) -> bool { return r < item_rows() && 0 <= query_of(r) && query_of(r) < sequence.q_len; }
+// Other rows are padding, and are written as zeros.
+fn is_active(r: i32) -> bool { return (r < item_rows()) & (u32(query_of(r)) < u32(sequence.q_len)); }

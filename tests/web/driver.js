@@ -1,0 +1,90 @@
+// Joins the example page, does what jobs.json lists, and posts the outcomes to the test's server.
+
+import { Case, openDevice } from "./case.js";
+import { ready } from "./page.js";
+
+const fetchText = async (url) => (await fetch(url)).text();
+
+function messageOf(work) {
+  try {
+    work();
+    return "nothing was thrown";
+  } catch (error) {
+    return error.message;
+  }
+}
+
+const kinds = {
+  async page() {
+    await ready;
+    const canvas = document.getElementById("mask");
+    const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+    const text = (id) => document.getElementById(id).textContent;
+    const visible = [...data.filter((_, i) => i % 4 === 3)].map((alpha) => alpha > 0);
+    return { result: text("result"), time: text("time"), visible };
+  },
+
+  async validate(device, name) {
+    for (const step of JSON.parse(await fetchText(`${name}/launch.json`)).steps) {
+      device.createShaderModule({ label: step.name, code: await fetchText(`${name}/${step.name}.wgsl`) });
+    }
+  },
+
+  async compile(device, name) {
+    await (await import(`./${name}/attnjit.js`)).Plan.load(device);
+  },
+
+  async check(device, name) {
+    return (await Case.load(device, name)).check();
+  },
+
+  async views(device, name) {
+    const example = await Case.load(device, name);
+    const { shape, bytes } = example.inputs.find((input) => input.name === "k");
+    const [, tokens, heads, width] = shape;
+    const row = 2 * heads * width;
+    const reversed = new Uint8Array(272 + bytes.byteLength);
+    for (let i = 0; i < tokens; i++) reversed.set(new Uint8Array(bytes, i * row, row), 272 + (tokens - 1 - i) * row);
+    const strides = [0, -heads * width, width, 1];
+    const k = { buffer: example.upload(reversed.buffer), shape, strides, byteOffset: 272 + (tokens - 1) * row };
+    return example.check({ k });
+  },
+
+  async params(device, name) {
+    const example = await Case.load(device, name);
+    return [await example.check(), await example.check({}, { params: { width: 21 } })];
+  },
+
+  async misuse(device, name) {
+    const example = await Case.load(device, name);
+    const { q, k, out } = example.tensors;
+    const tiny = example.upload(new ArrayBuffer(16));
+    return [
+      [{ v: undefined }],
+      [{ kv_lens: q }],
+      [{ k: { ...k, shape: [2, ...k.shape.slice(1)] } }],
+      [{ k: { ...k, byteOffset: 2 } }],
+      [{ k: { ...k, buffer: tiny } }],
+      [{ q: out }],
+      [{}, { workspace: tiny }],
+      [{}, { params: { widht: 1 } }],
+      [{}, { params: { width: 1.5 } }],
+    ].map((launch) => messageOf(() => example.launch(...launch)));
+  },
+};
+
+const outcomes = {};
+try {
+  const device = await openDevice();
+  for (const [kind, name] of JSON.parse(await fetchText("jobs.json"))) {
+    device.pushErrorScope("validation");
+    const outcome = await kinds[kind](device, name).then(
+      (value) => ({ value }),
+      (error) => ({ failure: error.message }),
+    );
+    outcomes[`${kind} ${name}`] = { failure: (await device.popErrorScope())?.message, ...outcome };
+  }
+} catch (error) {
+  outcomes.failure = error.message;
+}
+await fetch("outcomes", { method: "POST", body: JSON.stringify(outcomes) });
