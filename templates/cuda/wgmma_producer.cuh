@@ -1,0 +1,132 @@
+// The producer warpgroup. One warp plans the work, and one each loads the queries, the keys and the values, so that
+// none waits for another's slots, and each needs few registers.
+
+// The block's next item that is not idle, or a spare one at the end. Blocks start on the items of their own numbers,
+// and draw the rest from a counter, which takes them in the order of `Assignment`: the longest first.
+DEVICE void draw_item(const Arguments& arguments, bool first, WorkItem& item) {
+  for (;; first = false) {
+    i64 index = block_index();
+    if (!first) {
+      if (!draws_items(arguments)) break;
+      index = gridDim.x + atomicAdd(static_cast<u64*>(counter_memory(arguments)), 1ull);
+    }
+    item = WorkItem(arguments, index);
+    if (item.is_spare() || !item.is_idle()) return;
+  }
+  item.token_tile = -1;
+}
+
+DEVICE TileNote note_on(const Arguments& arguments, const WorkItem& item, KeyTile tile, bool last) {
+  if (!tile.exists()) return {TileNote::last};
+  const bool whole = all_keys_exist<tile_keys>(arguments, item.tile.sequence, tile.first_key());
+  return {tile.first_key() | TileNote::exists | (tile.full ? TileNote::full : 0) | (whole ? TileNote::whole : 0) |
+          (last ? TileNote::last : 0)};
+}
+
+// The ring of notes is short, so an item is drawn only as the one before nears its end, and goes to the block that will
+// be free first.
+DEVICE void plan_work(const Arguments& arguments) {
+  Cursor items(channels.items);
+  Cursor notes(channels.notes);
+  for (bool first = true;; first = false, items.advance()) {
+    Barrier& item_posted = items.claim();
+    WorkItem& item = channels.item(items.slot());
+    __syncwarp();
+    if (lane_index() == 0) {
+      draw_item(arguments, first, item);
+      item_posted.arrive();
+    }
+    __syncwarp();
+    if (item.is_spare()) return;
+
+    // The note on a tile says whether it is the last, so the walk is one tile ahead.
+    KeyWalk walk(item);
+    KeyTile tile{-1, false};
+    do {
+      const KeyTile following = walk.next(arguments, item);
+      if (tile.exists() || !following.exists()) {
+        const TileNote note = note_on(arguments, item, tile, !following.exists());
+        Barrier& note_posted = notes.claim();
+        if (lane_index() == 0) {
+          channels.planned[notes.slot()] = note;
+          note_posted.arrive();
+        }
+        notes.advance();
+      }
+      tile = following;
+    } while (tile.exists());
+  }
+}
+
+// Calls `load` with each note that is planned.
+template <class Load>
+DEVICE void for_each_note(Load load) {
+  Cursor notes(channels.notes);
+  for_each_item([&](const WorkItem& item) {
+    TileNote note;
+    do {
+      notes.await();
+      note = read_note(channels.planned[notes.slot()]);
+      notes.release();
+      load(item, note);
+    } while (!note.is(TileNote::last));
+  });
+}
+
+DEVICE void produce_queries(const Arguments& arguments, const TensorMaps& maps) {
+  const Slots slots;
+  Cursor queries(channels.queries);
+  for_each_item([&](const WorkItem& item) {
+    load_queries(arguments, maps, item, slots.queries(queries.slot()), queries.claim());
+    queries.advance();
+  });
+}
+
+DEVICE void produce_keys(const Arguments& arguments, const TensorMaps& maps) {
+  const Slots slots;
+  Cursor keys(channels.keys);
+  for_each_note([&](const WorkItem& item, TileNote note) {
+    const TileLoader loader(arguments, item, note.first_key());
+    Barrier& filled = keys.claim();
+    if (lane_index() == 0) channels.loaded[keys.slot()] = note;
+    if (note.is(TileNote::exists)) {
+      loader.load_keys(maps, slots.keys(keys.slot()), filled);
+    } else if (lane_index() == 0) {
+      filled.arrive();
+    }
+    keys.advance();
+  });
+}
+
+DEVICE void produce_values(const Arguments& arguments, const TensorMaps& maps) {
+  const Slots slots;
+  Cursor values(channels.values);
+  for_each_note([&](const WorkItem& item, TileNote note) {
+    if (!note.is(TileNote::exists)) return;
+    const TileLoader loader(arguments, item, note.first_key());
+    loader.load_values(maps, slots.values(values.slot()), values.claim());
+    values.advance();
+  });
+}
+
+// Sets a block up, and gives each warpgroup its role. `consume` gets the number of its warpgroup among the consumers.
+template <class Consume>
+DEVICE void run_block(const Arguments& arguments, const TensorMaps& maps, Consume consume) {
+  if (threadIdx.x == 0) channels.init();
+  if (warp_index() == 1 && lane_index() < sizeof(TensorMaps) / sizeof(TensorMap) && has_maps(arguments))
+    prefetch_map(reinterpret_cast<const TensorMap*>(&maps)[lane_index()]);
+  __syncthreads();
+  await_earlier_step();
+  admit_later_step();
+  const int warp = uniform(warp_index());
+  if (warp < 4) {
+    if constexpr (consumers > 1) shrink_registers<producer_registers>();
+    if (warp == 0) plan_work(arguments);
+    if (warp == 1) produce_queries(arguments, maps);
+    if (warp == 2) produce_keys(arguments, maps);
+    if (warp == 3 && !value_is_key) produce_values(arguments, maps);
+  } else {
+    if constexpr (consumers > 1) grow_registers<consumer_registers>();
+    consume(warp / 4 - 1);
+  }
+}
