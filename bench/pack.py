@@ -13,6 +13,8 @@ from qualification.program import PAYLOAD
 BENCH = Path(__file__).resolve().parent
 SCRIPTS = ("qualify", "qualification", "peers.py")
 GLIBC = re.compile(r"(ld-linux.*|lib(c|m|mvec|dl|rt|util|pthread|resolv))\.so")
+# Loaded on first use, so ldd does not show them. A machine with a Vulkan driver often lacks the loader.
+WEBGPU_LIBRARIES = ("libwgpu_native.so", "libvulkan.so.1")
 PACKED_SEARCH_PATH = b"$ORIGIN/../lib\0"
 
 
@@ -31,10 +33,20 @@ def libraries_beyond_glibc(program: Path) -> dict[str, Path]:
     return {name: Path(path) for name, path in found.items() if not GLIBC.match(Path(name).name)}
 
 
+def search_paths(program: Path) -> list[str]:
+    return re.findall(r"\(R(?:UN)?PATH\).*\[(.+)\]", output_of("readelf", "--dynamic", program))
+
+
+def webgpu_libraries(program: Path) -> dict[str, Path]:
+    """Those that the program would find by its own search path."""
+    folders = [Path(folder) for path in search_paths(program) for folder in path.split(":") if folder]
+    return {name: each / name for name in WEBGPU_LIBRARIES for each in reversed(folders) if (each / name).is_file()}
+
+
 def redirect_search_path(program: Path) -> None:
     """The build's RPATH outranks LD_LIBRARY_PATH, so a rehearsal would use the build's libraries and prove nothing."""
     image = program.read_bytes()
-    for path in re.findall(r"\(R(?:UN)?PATH\).*\[(.+)\]", output_of("readelf", "--dynamic", program)):
+    for path in search_paths(program):
         old = path.encode() + b"\0"
         if len(old) < len(PACKED_SEARCH_PATH):
             raise Refusal(f"the program's library search path, {path}, is too short to rewrite in place")
@@ -44,12 +56,16 @@ def redirect_search_path(program: Path) -> None:
 
 
 def add_program(archive: tarfile.TarFile, program: Path) -> None:
-    libraries = {f"lib/{name}": path for name, path in libraries_beyond_glibc(program).items()}
+    programs = {"bin/attnjit": program}
+    if (benchmark := program.with_name("webgpu_bench")).is_file():
+        programs["bin/webgpu_bench"] = benchmark
+    needed = libraries_beyond_glibc(program) | webgpu_libraries(program)
+    libraries = {f"lib/{name}": path for name, path in needed.items()}
     with tempfile.TemporaryDirectory() as scratch:
-        for name, source in {"bin/attnjit": program, **libraries}.items():
+        for name, source in (programs | libraries).items():
             stripped = Path(scratch) / source.name
             output_of("strip", "--strip-unneeded", "-o", stripped, source)
-            if source == program:
+            if name in programs:
                 redirect_search_path(stripped)
             archive.add(stripped, name)
 

@@ -30,17 +30,20 @@ class PlainKernel {
     Step step{"plain"};
     step.arguments.assign(4, {Argument::Kind::tensor});
     step.arguments.insert(step.arguments.end(), 2, {Argument::Kind::size});
-    kernel_ = backend_->load(step, webgpu::expand(embedded_baseline().front().text,
-                                                  {{"heads", std::to_string(geometry.heads)},
-                                                   {"kv_heads", std::to_string(geometry.kv_heads)},
-                                                   {"head_dim", std::to_string(geometry.head_dim)}}));
+    kernel_ = backend_->load(
+        step, webgpu::expand(embedded_baseline().front().text, {{"heads", std::to_string(geometry.heads)},
+                                                                {"kv_heads", std::to_string(geometry.kv_heads)},
+                                                                {"head_dim", std::to_string(geometry.head_dim)}}));
   }
 
   double time() const {
     const auto view = [&](const char* name) { return runner_->tensors().find(name); };
     const auto word = [&](const char* name) { return reinterpret_cast<std::uintptr_t>(view(name)); };
     const Dims& q = view("q")->shape;
-    const std::array<std::uint64_t, 6> words = {word("q"), word("k"), word("v"), word("out"),
+    const std::array<std::uint64_t, 6> words = {word("q"),
+                                                word("k"),
+                                                word("v"),
+                                                word("out"),
                                                 static_cast<std::uint64_t>(q[1]),
                                                 static_cast<std::uint64_t>(view("k")->shape[1])};
     return backend_->time([&] { kernel_->launch(words, q[0] * q[1] * q[2] / plain_threads, nullptr); });
@@ -94,9 +97,9 @@ void compare_all(const std::string& id) {
   const bool software = webgpu::is_software(target);
   fmt::print("{}{}: causal, f16, 32/8 heads of 128\n\n", target.name, software ? ", a software adapter" : "");
   fmt::print("| Phase | Shape | Family | ms | One thread a row, ms | Speed-up |\n|---|---|---|---|---|---|\n");
-  for (const char* shape : software ? std::vector{"q_len=256", "batch=2,q_len=1,kv_len=8192"}
-                                    : std::vector{"q_len=4096", "batch=1,q_len=1,kv_len=8192",
-                                                  "batch=32,q_len=1,kv_len=8192"}) {
+  for (const char* shape :
+       software ? std::vector{"q_len=256", "batch=2,q_len=1,kv_len=8192"}
+                : std::vector{"q_len=4096", "batch=1,q_len=1,kv_len=8192", "batch=32,q_len=1,kv_len=8192"}) {
     compare(device, shape);
   }
 }

@@ -24,7 +24,8 @@ async function show(device, name) {
   element("steps").textContent = example.plan.description.steps.map((step) => step.name).join(", ");
   element("shape").textContent = example.tensors.q.shape.join(" × ");
   const { error, passed } = await example.check();
-  element("result").textContent = `${passed ? "right" : "WRONG"}: the largest error of a row is ${error.toExponential(1)}`;
+  const verdict = passed ? "right" : "WRONG";
+  element("result").textContent = `${verdict}: the largest error of a row is ${error.toExponential(1)}`;
   element("time").textContent = `${(await example.time()).toPrecision(3)} ms`;
   draw(await example.mask());
 }

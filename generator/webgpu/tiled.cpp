@@ -34,10 +34,10 @@ struct Blocking {
     const auto slice_size = [&](int chunks) { return (padded_rows + tile_keys) * (2 * chunks + 1); };
     const auto values_size = [&](int keys) { return tile_keys * padded_rows / 4 + 2 * keys * values; };
     while (slice_chunks < depth && threads % (2 * slice_chunks) == 0 && slice_size(2 * slice_chunks) <= room &&
- std::max(padded_rows, tile_keys) * 2 * slice_chunks <= most_rounds * threads)
+           std::max(padded_rows, tile_keys) * 2 * slice_chunks <= most_rounds * threads)
       slice_chunks *= 2;
     while (tile_keys % (2 * value_keys) == 0 && values_size(2 * value_keys) <= room &&
- 2 * value_keys * values <= most_rounds * threads)
+           2 * value_keys * values <= most_rounds * threads)
       value_keys *= 2;
     pool_size = std::max(slice_size(slice_chunks), values_size(value_keys));
   }

@@ -10,10 +10,10 @@
 #include "support/shared_library.h"
 
 /// A function of wgpu-native, found on first use and typed by its header.
-#define WGPU(name)                                                                                        \
-  ([] {                                                                                                   \
+#define WGPU(name)                                                                                         \
+  ([] {                                                                                                    \
     static auto* const symbol = ::attnjit::webgpu::library().function<decltype(wgpu##name)>("wgpu" #name); \
-    return symbol;                                                                                        \
+    return symbol;                                                                                         \
   }())
 
 namespace attnjit::webgpu {

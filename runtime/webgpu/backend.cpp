@@ -32,7 +32,8 @@ class WebGpuBackend final : public Backend {
   bool uses_host_memory() const override { return false; }
   bool takes_views() const override { return true; }
 
-  // Drivers compile, and keep caches of their own. What is left to do is wgpu's dialect, where subgroups need no asking.
+  // Drivers compile, and keep caches of their own. What is left to do is wgpu's dialect, where subgroups need no
+  // asking.
   std::string compiler() const override { return "WGSL for wgpu-native"; }
   std::string compile(const Step& step) const override {
     constexpr std::string_view directive = "enable subgroups;";

@@ -54,13 +54,10 @@ Queue::Queue(Owned<WGPUDevice> device)
     : device_(std::move(device)), queue_(WGPU(DeviceGetQueue)(device_.get()), WGPU(QueueRelease)) {
   WGPU(DeviceGetLimits)(device_.get(), &limits_);
   probe_ = make_buffer(4, WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
-  require_device();
 }
 
 /// A loss is reported to the device's owner alone, who may be the caller. But a lost device refuses a mapping at once.
-void Queue::require_device() const {
-  if (Mapping(probe_.get(), 4).has_failed()) fail("the WebGPU device is lost; open another");
-}
+bool Queue::is_lost() const { return probe_ && Mapping(probe_.get(), 4).has_failed(); }
 
 void Queue::checked(std::string_view action, const std::function<void()>& work) const {
   constexpr std::array filters = {WGPUErrorFilter_Validation, WGPUErrorFilter_OutOfMemory};
@@ -72,6 +69,7 @@ void Queue::checked(std::string_view action, const std::function<void()>& work) 
   } catch (...) {
     thrown = std::current_exception();
   }
+  const bool lost = is_lost();
   std::string error;
   const auto keep_first = [](WGPUPopErrorScopeStatus, WGPUErrorType type, WGPUStringView message, void* result, void*) {
     std::string& first = *static_cast<std::string*>(result);
@@ -80,7 +78,7 @@ void Queue::checked(std::string_view action, const std::function<void()>& work) 
   for (std::size_t scope = 0; scope < filters.size(); ++scope)
     WGPU(DevicePopErrorScope)(device(), {nullptr, WGPUCallbackMode_AllowSpontaneous, keep_first, &error, nullptr});
   if (thrown) std::rethrow_exception(thrown);
-  if (probe_) require_device();
+  if (lost) fail("the WebGPU device is lost; open another");
   if (!error.empty()) fail("WebGPU could not {}: {}", action, error);
 }
 
@@ -157,7 +155,7 @@ void Queue::read(void* host, WGPUBuffer buffer, std::uint64_t offset, std::size_
 
 void Queue::wait() const {
   const std::scoped_lock lock(mutex_);
-  require_device();
+  checked("wait", [] {});
   WGPU(DevicePoll)(device(), 1, nullptr);
 }
 

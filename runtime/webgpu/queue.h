@@ -33,7 +33,7 @@ class Queue {
   void wait() const;
 
  private:
-  void require_device() const;
+  bool is_lost() const;
 
   Owned<WGPUDevice> device_;
   Owned<WGPUQueue> queue_;

@@ -227,9 +227,10 @@ export class Plan {
         values.setInt32(4 * i, size, true);
       } else {
         const view = "scratch" in word ? launch.workspace : launch.views.get(word.tensor);
-        const window = view.empty ? { resource: { buffer: this.#zeros }, origin: 0 } : windowOf(view, this.#device.limits);
-        resources.push(window.resource);
-        values.setInt32(4 * i, window.origin, true);
+        const standIn = { resource: { buffer: this.#zeros }, origin: 0 };
+        const { resource, origin } = view.empty ? standIn : windowOf(view, this.#device.limits);
+        resources.push(resource);
+        values.setInt32(4 * i, origin, true);
       }
     });
     const usage = GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_DST;

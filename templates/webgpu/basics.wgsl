@@ -57,8 +57,8 @@ fn accurate_tanh(x: f32) -> f32 {
   return select(1 - 2 / (exp2(2 * log2_e * clamp(x, -10f, 10f)) + 1), series, square < 0.0625);
 }
 
-// The fraction of a turn that a magnitude above 1/2 leaves, in units of 2^-32. The mantissa is multiplied by the bits of
-// 1 / (2 pi) that matter at its exponent, in ints, which no compiler can reassociate.
+// The fraction of a turn that a magnitude above 1/2 leaves, in units of 2^-32. The mantissa is multiplied by the bits
+// of 1 / (2 pi) that matter at its exponent, in ints, which no compiler can reassociate.
 fn turn_of(angle: f32) -> u32 {
   var digits = array<u32, 7>(0, 0x28be60db, 0x9391054a, 0x7f09d5f4, 0x7d4d3770, 0x36d8a566, 0x4f10e410);
   let bits = bitcast<u32>(angle) & ~sign_bit;

@@ -22,7 +22,7 @@ fn put_chunk(at: i32, chunk: Chunk) {
   pool[at + 1] = chunk[1];
 }
 
-// Staging takes a few rounds of all threads. A thread loads for all of them first, to have its loads in flight together.
+// Staging takes a few rounds of all threads. A thread does all its loads first, so that they are in flight together.
 const slice_lines = threads / slice_chunks;
 
 fn stage_queries(first_line: i32, column: i32, index: i32) {

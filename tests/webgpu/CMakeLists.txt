@@ -1,0 +1,14 @@
+target_sources(attnjit_tests PRIVATE generator_test.cpp)
+add_test(NAME wgsl COMMAND attnjit_tests --test-suite=wgsl)
+if(NOT ATTNJIT_WEBGPU OR NOT ATTNJIT_WGPU_INCLUDE_DIR)
+  message(NOTICE "The tests of the WebGPU device are left out with its back end.")
+  return()
+endif()
+
+target_sources(attnjit_tests PRIVATE device_test.cpp)
+add_test(NAME webgpu COMMAND attnjit_tests --test-suite=webgpu)
+# The software adapter takes seconds to compile each kernel.
+add_test(NAME kernels_webgpu COMMAND sh -c [[test -n "$ATTNJIT_FULL" || exit 77; exec "$0" --test-suite=kernels]]
+         $<TARGET_FILE:attnjit_tests>)
+set_tests_properties(webgpu kernels_webgpu PROPERTIES
+  ENVIRONMENT ATTNJIT_TEST_DEVICE=webgpu SKIP_RETURN_CODE 77 TIMEOUT 0)
