@@ -14,9 +14,6 @@
 #include "tuner/verifier.h"
 
 namespace attnjit {
-
-std::span<const EmbeddedFile> embedded_baseline();
-
 namespace {
 
 constexpr int rounds = 5;

@@ -1,5 +1,7 @@
 #include "generator/webgpu/attention.h"
 
+#include <algorithm>
+
 #include "generator/kernel/splitting.h"
 #include "generator/webgpu/hooks.h"
 #include "generator/webgpu/staging.h"
@@ -161,8 +163,11 @@ std::string limits_objection(const Request& request, const Config& config, const
                      request.target.shared_bytes);
 }
 
-double portability_penalty(const Config& config, const AttentionShape& shape) {
-  return (shape.shared_bytes > guaranteed_shared_bytes ? 1.5 : 1) * (config["buffers"] > guaranteed_buffers ? 1.02 : 1);
+double portability_penalty(const Request& request, const Config& config, const AttentionShape& shape) {
+  // It must outweigh what more memory gains, which grows with the heads.
+  const double memory = 1.5 * std::max(1.0, (depth_chunks(request.problem) + value_chunks(request.problem)) / 64.0);
+  return (shape.shared_bytes > guaranteed_shared_bytes ? memory : 1) *
+         (config["buffers"] > guaranteed_buffers ? 1.02 : 1);
 }
 
 Program build_attention(const Request& request, const Config& config, const std::string& name,

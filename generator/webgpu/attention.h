@@ -31,7 +31,7 @@ std::vector<Knob> common_knobs(const Request& request);
 std::string limits_objection(const Request& request, const Config& config, const AttentionShape& shape);
 
 /// A factor of a config's cost. It leaves those beyond a browser's guaranteed limits to the tuner.
-double portability_penalty(const Config& config, const AttentionShape& shape);
+double portability_penalty(const Request& request, const Config& config, const AttentionShape& shape);
 
 /// `add_kernel` adds the family's constants and skeleton, whose entry point will be `name`.
 Program build_attention(const Request& request, const Config& config, const std::string& name,

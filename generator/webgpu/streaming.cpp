@@ -64,11 +64,11 @@ class StreamingFamily final : public Family {
     const double dots = b.depth * (scattered * price.loaded_chunk + b.quads * (32 + chunk_size * query_vector));
     const double weights = config["subgroups"] != 0 || !software ? price.common_vector : price.own_vector;
     const double sums = b.columns * (price.loaded_chunk + weights + b.quads * (36 + weights));
-    const double exchanges = b.team - 1;
+    const double exchanges = 4.0 * (b.team - 1);
     const double softmax = b.quads * (100 + (1 + exchanges) * price.own_vector) + 2 * price.barrier;
     const double useful = request.phase == Phase::decode ? b.rows.heads : b.rows.rows();
     const double crowding = std::max(1.0, b.quads * (40.0 + 4 * b.team) / price.free_sums);
-    return (dots + sums + softmax) / useful * crowding * portability_penalty(config, b.shape());
+    return (dots + sums + softmax) / useful * crowding * portability_penalty(request, config, b.shape());
   }
 
   TileExtents tile(const Request& request, const Config& config) const override {

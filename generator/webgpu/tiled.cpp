@@ -106,7 +106,7 @@ class TiledFamily final : public Family {
         staged * price.staged_chunk;
     const double useful = request.phase == Phase::decode ? b.rows.heads : b.rows.rows();
     const double crowding = std::max(1.0, static_cast<double>(b.sums()) / price.free_sums);
-    return tile / useful / b.tile_keys * crowding * portability_penalty(config, b.shape());
+    return tile / useful / b.tile_keys * crowding * portability_penalty(request, config, b.shape());
   }
 
   TileExtents tile(const Request& request, const Config& config) const override {

@@ -7,6 +7,7 @@
 #include "generator/webgpu/target.h"
 #include "runtime/switches.h"
 
+// NOLINTBEGIN(bugprone-invalid-enum-default-initialization): the C API's structs start as zeros.
 namespace attnjit::webgpu {
 namespace {
 
@@ -98,3 +99,4 @@ Owned<WGPUDevice> request_device(WGPUAdapter adapter) {
 }
 
 }  // namespace attnjit::webgpu
+// NOLINTEND(bugprone-invalid-enum-default-initialization)

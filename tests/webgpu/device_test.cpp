@@ -20,7 +20,7 @@ using webgpu::Owned;
 
 /// A program's own device: WebGPU's default limits, and no features.
 Owned<WGPUDevice> open_plain_device(WGPUAdapter adapter) {
-  WGPUDeviceDescriptor descriptor{};
+  WGPUDeviceDescriptor descriptor{};  // NOLINT(bugprone-invalid-enum-default-initialization)
   descriptor.deviceLostCallbackInfo.callback = [](const WGPUDevice*, WGPUDeviceLostReason, WGPUStringView, void*,
                                                   void*) {};
   WGPUDevice opened = nullptr;
