@@ -6,6 +6,8 @@
 #include "cli/commands.h"
 #include "generator/metal/target.h"
 #include "generator/problem/identity.h"
+#include "generator/webgpu/export.h"
+#include "generator/webgpu/target.h"
 #include "runtime/device_state.h"
 #include "runtime/selection.h"
 #include "support/arithmetic.h"
@@ -31,7 +33,7 @@ Target parse_target(const Options& options) {
   if (name.starts_with("cuda")) reject("unknown target '{}'; write, for example, cuda:sm_90a", name);
   if (name == "metal") return metal::make_target(metal::first_gpu_family, false);
   if (name.starts_with("metal:")) return metal::parse_target(name.substr(name.find(':') + 1));
-  if (name == "wgsl") unsupported("this build of attnjit has no generator for {}", name);
+  if (name == "wgsl" || name == "wgsl:subgroups") return webgpu::browser_target(name != "wgsl");
   reject("unknown target '{}'{}", name, suggestion(name, {"mlir", "cuda", "metal", "wgsl"}));
 }
 
@@ -124,6 +126,10 @@ void emit(const Options& options) {
   }
   const std::filesystem::path folder = options.output;
   std::filesystem::create_directories(folder);
+  if (target.api == Target::Api::webgpu) {
+    for (const auto& [name, text] : webgpu::browser_files(program, problem)) write_file(folder / name, {text});
+    return;
+  }
   const char* extension = target.api == Target::Api::cpu ? ".mlir" : target.api == Target::Api::cuda ? ".cu" : ".metal";
   for (const Step& step : kernels) write_file(folder / (step.name + extension), {step.source});
   write_file(folder / "launch.json", {describe(program, problem)});

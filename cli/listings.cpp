@@ -24,7 +24,7 @@ void list_devices(const Options& options) {
   Json all = Json::array();
   for (const DeviceInfo& device : Device::list()) {
     all.push_back({{"id", device.id}, {"name", device.name}, {"architecture", device.architecture}});
-    if (!options.json) fmt::print("{:<8}{:<8}{}\n", device.id, device.architecture, device.name);
+    if (!options.json) fmt::print("{:<7} {:<7} {}\n", device.id, device.architecture, device.name);
   }
   if (options.json) print_json(all);
 }

@@ -7,3 +7,5 @@ file(GLOB skeletons CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/templates/cuda/*.cu
 attnjit_embed(attnjit_generator embedded_cuda ${skeletons})
 file(GLOB skeletons CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/templates/metal/*.metal")
 attnjit_embed(attnjit_generator embedded_metal ${skeletons})
+file(GLOB shaders CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/templates/webgpu/*")
+attnjit_embed(attnjit_generator embedded_webgpu ${shaders})

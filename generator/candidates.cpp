@@ -8,6 +8,7 @@
 #include "generator/cpu/families.h"
 #include "generator/cuda/families.h"
 #include "generator/metal/families.h"
+#include "generator/webgpu/families.h"
 #include "support/errors.h"
 #include "support/text.h"
 
@@ -66,8 +67,10 @@ std::span<const Family* const> families_of(const Target& target) {
       &cuda::rowwise_family(), &cuda::mma_indexer_family(), &cuda::indexer_family(), &cuda::sparsemax_family()};
   static const std::array metal_families = {&metal::tensor_family(), &metal::simdgroup_family(),
                                             &metal::vector_family(), &metal::portable_family()};
+  static const std::array webgpu_families = {&webgpu::tiled_family(), &webgpu::streaming_family()};
   if (target.api == Target::Api::metal) return metal_families;
   if (target.api == Target::Api::cpu) return cpu_families;
+  if (target.api == Target::Api::webgpu) return webgpu_families;
   return cuda_families;
 }
 

@@ -43,6 +43,8 @@ class Backend {
   virtual const Target& target() const = 0;
   /// Whether kernels can use host pointers as they are.
   virtual bool uses_host_memory() const = 0;
+  /// Whether memory is named by handles. The word of a tensor or the workspace then points to its `TensorView`.
+  virtual bool takes_views() const { return false; }
   /// Whether its timings mean nothing.
   virtual bool is_emulated() const { return false; }
 

@@ -1,5 +1,6 @@
 #include "attnjit/device.h"
 
+#include <algorithm>
 #include <array>
 
 #include "runtime/device_state.h"
@@ -14,6 +15,10 @@
 #ifdef ATTNJIT_WITH_CUDA
 #include "runtime/cuda/backend.h"
 #endif
+#ifdef ATTNJIT_WITH_WEBGPU
+#include "generator/webgpu/target.h"
+#include "runtime/webgpu/backend.h"
+#endif
 
 namespace attnjit {
 namespace {
@@ -23,7 +28,7 @@ namespace {
   const std::size_t colon = id.find(':');
   const std::string digits = colon == std::string::npos ? "0" : id.substr(colon + 1);
   if (digits.empty() || digits.size() > 4 || digits.find_first_not_of("0123456789") != std::string::npos)
-    reject("unknown device '{}'; write cuda or cuda:N", id);
+    reject("unknown device '{0}'; write {1} or {1}:N", id, id.substr(0, colon));
   return std::stoi(digits);
 }
 
@@ -35,8 +40,11 @@ std::shared_ptr<const Backend> open_backend(const std::string& id, [[maybe_unuse
 #ifdef ATTNJIT_WITH_CUDA
   if (kind == "cuda") return cuda::open_backend(ordinal_of(id));
 #endif
+#ifdef ATTNJIT_WITH_WEBGPU
+  if (kind == "webgpu") return webgpu::open_backend(ordinal_of(id));
+#endif
   if (id == "metal") return metal::open_backend();
-  if (id == "cpu" || kind == "cuda" || id == "webgpu") fail("this build of attnjit has no {} back end", kind);
+  if (id == "cpu" || kind == "cuda" || kind == "webgpu") fail("this build of attnjit has no {} back end", kind);
   reject("unknown device '{}'{}", id, suggestion(id, {"cpu", "cuda", "webgpu", "metal"}));
 }
 
@@ -50,6 +58,13 @@ std::vector<std::string> present_devices() {
 #ifdef ATTNJIT_WITH_CPU
   ids.emplace_back("cpu");
 #endif
+#ifdef ATTNJIT_WITH_WEBGPU
+  for (int ordinal = 0; const Target& target : webgpu::describe_devices()) {
+    ids.insert(webgpu::is_software(target) ? ids.end() : std::ranges::find(ids, "cpu"),
+               ordinal == 0 ? "webgpu" : fmt::format("webgpu:{}", ordinal));
+    ++ordinal;
+  }
+#endif
   return ids;
 }
 
@@ -59,6 +74,9 @@ DeviceInfo describe(const std::string& id, const Target& target) { return {id, t
 Target target_of(const std::string& id) {
 #ifdef ATTNJIT_WITH_CUDA
   if (id.starts_with("cuda")) return cuda::describe_device(ordinal_of(id));
+#endif
+#ifdef ATTNJIT_WITH_WEBGPU
+  if (id.starts_with("webgpu")) return webgpu::describe_devices().at(static_cast<std::size_t>(ordinal_of(id)));
 #endif
   return open_backend(id, {})->target();
 }
@@ -99,6 +117,15 @@ Device Device::open(const std::string& id, const DeviceOptions& options) {
   const std::vector<std::string> ids = present_devices();
   if (ids.empty()) fail("this build of attnjit has a back end for no device of this machine");
   return open(ids.front(), options);
+}
+
+Device Device::adopt_webgpu([[maybe_unused]] void* adapter, [[maybe_unused]] void* device,
+                            [[maybe_unused]] const DeviceOptions& options) {
+#ifdef ATTNJIT_WITH_WEBGPU
+  return Device(std::make_shared<State>("webgpu", webgpu::adopt_backend(adapter, device), options));
+#else
+  fail("this build of attnjit has no webgpu back end");
+#endif
 }
 
 std::vector<DeviceInfo> Device::list() {

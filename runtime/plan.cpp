@@ -65,6 +65,8 @@ void run_stage(const Plan::State& plan, const Plan::State::Stage& stage, const B
                const LaunchOptions& options, void* stream) {
   const auto start = static_cast<std::int64_t>(plan.device->backend->device_address(options.workspace));
   const auto workspace = static_cast<std::uint64_t>(round_up(start, workspace_alignment));
+  const TensorView scratch{options.workspace, DType::u8, {plan.workspace_bytes}};
+  const bool takes_views = plan.device->backend->takes_views();
   std::array<std::byte, 4096> storage;
   bool is_admitted = false;
   for (std::size_t i = 0; i < stage.kernels.size(); ++i) {
@@ -73,8 +75,12 @@ void run_stage(const Plan::State& plan, const Plan::State::Stage& stage, const B
     if (grid == 0) continue;
     std::pmr::monotonic_buffer_resource arena(storage.data(), storage.size());
     std::pmr::vector<std::uint64_t> words(step.arguments.size(), &arena);
-    std::ranges::transform(step.arguments, words.begin(),
-                           [&](const Argument& argument) { return encode(argument, plan, binding, workspace); });
+    std::ranges::transform(step.arguments, words.begin(), [&](const Argument& argument) -> std::uint64_t {
+      if (takes_views && argument.kind == Argument::Kind::scratch) return reinterpret_cast<std::uintptr_t>(&scratch);
+      if (takes_views && argument.kind == Argument::Kind::tensor)
+        return reinterpret_cast<std::uintptr_t>(binding.view(argument.index));
+      return encode(argument, plan, binding, workspace);
+    });
     if (is_admitted) {
       stage.kernels[i]->launch_early(words, grid, stream);
     } else {

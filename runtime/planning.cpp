@@ -59,6 +59,11 @@ std::int64_t largest_workspace(const Plan::State& plan, Tensors tensors, const S
   grow_declared_tensors(plan.problem, binding.sizes(), asked, tensors);
   binding.symbols[Symbol::batch] = plan.largest.batch;
   binding.symbols[Symbol::q_tokens] = plan.largest.query_tokens;
+  if (const int page_size = plan.problem.geometry.page_size; page_size > 0) {
+    const std::int64_t entries =
+        ceil_div(asked.kv_len, page_size) * (plan.problem.flat_page_table ? plan.largest.batch : 1);
+    binding.symbols[Symbol::table] = std::max(binding.symbols[Symbol::table], entries);
+  }
   std::int64_t bytes = 0;
   for (const auto& stage : plan.stages) bytes = std::max(bytes, stage.program.workspace_bytes.evaluate(binding));
   return bytes;

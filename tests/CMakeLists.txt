@@ -37,3 +37,4 @@ endif()
 
 add_subdirectory(metal)
 add_subdirectory(tuning)
+add_subdirectory(webgpu)

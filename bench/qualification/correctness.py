@@ -31,6 +31,8 @@ SANITIZER_TROUBLE = re.compile(r"Device not supported|before first instrumented 
 
 
 def families(program: Program) -> tuple[str, ...]:
+    if program.device.is_webgpu:
+        return ("tiled", "streaming")
     if not program.device.is_cuda:
         return ("blocked", "streaming")
     hopper = ("wgmma", "wgmma_wide") if program.device.architecture == "sm_90a" else ()

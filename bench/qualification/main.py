@@ -33,7 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--out", type=Path, default=Path("qualify-results"), help="for the reports and the database (%(default)s)")
     add("--minutes", type=positive, default=8, help="the most that this call takes (%(default)s)")
-    add("--device", default="cuda", help="cuda, cuda:N, or cpu in a rehearsal (%(default)s)")
+    add("--device", default="cuda", help="cuda[:N], webgpu[:N], or cpu in a rehearsal (%(default)s)")
     add("--jobs", type=int, default=min(len(os.sched_getaffinity(0)), 16), help="checks at once (%(default)s)")
     add("--tune-seconds", type=positive, help="the tuner's budget for each shape (20; 0.1 in a rehearsal)")
     add("--only", action="append", metavar="TEXT", help="run the tasks whose names hold this; repeatable")
@@ -69,9 +69,9 @@ def publish(record: Record) -> None:
 def qualify(args: argparse.Namespace, scratch: Path, supervisor: Supervisor) -> int:
     program = Program(args.program or unpack(scratch), args.device, scratch, supervisor)
     device = program.device
-    if not args.rehearse and (device.is_emulated or not device.is_cuda):
+    if not args.rehearse and (device.is_emulated or device.id == "cpu" or device.architecture == "webgpu-software"):
         raise UsageError(f"{device.name} is not a GPU, so it needs --rehearse")
-    if not device.is_cuda and not args.program:
+    if device.id == "cpu" and not args.program:
         raise UsageError("a pack leaves out the CPU back end; name a full build's attnjit with --program")
     stages = plan_stages(program, args)
     plan = [task for stage in stages for task in stage.tasks]

@@ -77,6 +77,8 @@ class Performance:
         """A peer can take its whole process down, so each further attempt has fewer."""
         if not workload.has_peer:
             return self._time_alone(workload, "PyTorch has no kernel for it")
+        if self.program.device.is_webgpu:
+            return self._time_alone(workload, "PyTorch has no WebGPU device")
         if not all(importlib.util.find_spec(module) for module in ("torch", "safetensors")):
             return self._time_alone(workload, "the peers need PyTorch and safetensors")
         peers = peers_of(workload)

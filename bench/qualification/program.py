@@ -57,6 +57,10 @@ class Device:
         return self.id.startswith("cuda")
 
     @property
+    def is_webgpu(self) -> bool:
+        return self.id.startswith("webgpu")
+
+    @property
     def is_emulated(self) -> bool:
         return "emulator" in self.name
 

@@ -19,6 +19,7 @@ struct Target {
   int registers = 16;             ///< Vector registers of a CPU.
   int compute_capability = 0;     ///< Of an NVIDIA GPU: 90 for sm_90.
   int shared_bytes = 0;           ///< The most that one of a GPU's work items may use.
+  int buffers = 0;                ///< The most that a WebGPU shader may bind.
 };
 
 /// A generic machine of the architecture "avx2", "avx512", "sse2" or "neon".
