@@ -41,7 +41,7 @@ void WorkItem::open(Kernel& kernel, const Tiling& tiling, const Value& row_tile,
   const Value tokens = min(span - number * tile.tokens, tile.tokens);
   const Value long_enough = kernel.size(Symbol::least_span) <= span;
   const Value short_enough = span <= kernel.size(Symbol::most_span);
-  kernel.when((tokens > 0) & long_enough & short_enough, [&, &b = b, &number = number] {
+  kernel.when((tokens > 0) & long_enough & short_enough, [&] {
     scope.hoist({hooks.kv_len, hooks.first_key});
     const std::vector<Expr> per_key = {hooks.score,     hooks.mask,    hooks.key_outer,
                                        hooks.key_token, hooks.k_scale, hooks.v_scale};

@@ -83,7 +83,7 @@ class Append final : public Reference {
     const Format format = float_format(scales.dtype);
     const int group = problem_->group_of(computed);
     for (std::int64_t first = 0; first < std::ssize(row); first += group) {
-      const std::int64_t last = std::min(first + group, std::ssize(row));
+      const std::int64_t last = std::min<std::int64_t>(first + group, std::ssize(row));
       const double scale = std::clamp(
           *std::max_element(largest.begin() + first, largest.begin() + last) / largest_value(computed.format),
           least_normal(format), largest_value(format));
