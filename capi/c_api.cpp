@@ -141,7 +141,7 @@ Tensors views_of(const DlpackDevice& memory, const attnjit_tensor* tensors, std:
 }
 
 /// The containers of a thread's last launch, kept so that a like one does not allocate.
-struct Launch {
+struct KeptArguments {
   Tensors views;
   LaunchOptions options;
 
@@ -250,8 +250,8 @@ attnjit_status attnjit_plan_launch(const attnjit_plan* plan, const attnjit_tenso
                                    void* stream) {
   return guarded([&] {
     // Taken out while in use: the caller's pool may start another launch on this thread.
-    thread_local Launch spare;
-    Launch launch = std::move(spare);
+    thread_local KeptArguments spare;
+    KeptArguments launch = std::move(spare);
     launch.set_views(given(plan, "plan")->memory, tensors, tensor_count);
     launch.set_params(named_list(params, param_count, "param"));
     launch.options.workspace = workspace;

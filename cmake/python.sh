@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 # The part of ./dev that serves the Python package.
 
-packaging_tools=("nanobind==3.1.*" "scikit-build-core==1.*" "patchelf==0.19.*")
+packaging_tools=("nanobind==3.1.*" "scikit-build-core==1.*" "patchelf==0.19.*; sys_platform == 'linux'")
 # A PyTorch without CUDA is a tenth of the size of the one that ./dev peers installs.
 torch_packages=(python=3.12 "pytorch=*=cpu_generic*" transformers pytest)
 
