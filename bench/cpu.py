@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import models
 import peers
 import sparse
 import torch
@@ -75,7 +76,7 @@ def main() -> None:
     parser.add_argument("program", type=Path)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", default="", help="a case, or one of sparse, skipping, readiness and tuning")
+    parser.add_argument("--only", default="", help="a case, or one of sparse, skipping, readiness, models and tuning")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
@@ -96,6 +97,8 @@ def main() -> None:
             skipping(attnjit)
         if args.only in "readiness":
             readiness(attnjit, args.rounds)
+    if args.only in "models":
+        models.report(min(args.rounds, 3))
     if args.only in "tuning":
         tuning.report(args.program, args.threads, args.rounds)
 

@@ -56,7 +56,7 @@ enter_conda_environment() {
 }
 
 system_packages=(g++ cmake ninja-build ccache mpich python3-venv libfmt-dev libcli11-dev doctest-dev libsqlite3-dev
-  nlohmann-json3-dev libxxhash-dev libtbb-dev zlib1g-dev libzstd-dev)
+  nlohmann-json3-dev libxxhash-dev libtbb-dev zlib1g-dev libzstd-dev libdlpack-dev python3-dev pkgconf)
 # The versions that conda gets, so that both routes format and lint alike.
 python_tools=(numpy safetensors pytest ruff mypy "clang-format==21.*" "clang-tidy==22.*")
 

@@ -6,3 +6,14 @@ if(ATTNJIT_CPU)
 endif()
 
 add_subdirectory(layers)
+
+# These two link the library that is installed.
+if(ATTNJIT_INSTALL AND ATTNJIT_CPU)
+  foreach(source from_c.c continuous_batching.cpp)
+    cmake_path(GET source STEM name)
+    add_executable(example_${name} ${source})
+    target_link_libraries(example_${name} PRIVATE attnjit::shared attnjit_warnings)
+    add_test(NAME example_${name} COMMAND example_${name})
+    set_tests_properties(example_${name} PROPERTIES ENVIRONMENT "ATTNJIT_CACHE=${CMAKE_BINARY_DIR}/test-cache")
+  endforeach()
+endif()
