@@ -2,6 +2,7 @@
 // Usage: webgpu_bench [DEVICE]
 
 #include <array>
+#include <ctime>
 #include <exception>
 
 #include "generator/webgpu/expander.h"
@@ -77,10 +78,17 @@ void compare(const Device& device, const std::string& shape) {
   plain.run(outputs);
   verify("plain.wgsl", outputs);
 
+  // A software adapter shares the processor with all else that runs, so its measure is the time that its threads use.
+  const auto milliseconds = [&](const auto& timed) {
+    const std::clock_t start = std::clock();
+    const double on_device = timed();
+    const double used = 1e3 * static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+    return webgpu::is_software(device.state()->backend->target()) ? used : on_device;
+  };
   std::vector<double> ours, theirs;
   for (int round = 0; round < rounds; ++round) {
-    ours.push_back(runner.time(plan));
-    theirs.push_back(plain.time());
+    ours.push_back(milliseconds([&] { return runner.time(plan); }));
+    theirs.push_back(milliseconds([&] { return plain.time(); }));
   }
   const KernelChoice choice = plan.choices().back();
   fmt::print("| {} | {} | {} ({}) | {:.4g} | {:.4g} | {:.1f}x |\n", choice.phase, shape, choice.family, choice.source,
@@ -92,7 +100,8 @@ void compare_all(const std::string& id) {
   const Target& target = device.state()->backend->target();
   if (target.api != Target::Api::webgpu) reject("{} is not a WebGPU device", id);
   const bool software = webgpu::is_software(target);
-  fmt::print("{}{}: causal, f16, 32/8 heads of 128\n\n", target.name, software ? ", a software adapter" : "");
+  fmt::print("{}{}: causal, f16, 32/8 heads of 128\n\n", target.name,
+             software ? ", a software adapter, in CPU time" : "");
   fmt::print("| Phase | Shape | Family | ms | One thread a row, ms | Speed-up |\n|---|---|---|---|---|---|\n");
   for (const char* shape :
        software ? std::vector{"q_len=256", "batch=2,q_len=1,kv_len=8192"}

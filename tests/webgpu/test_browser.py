@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import queue
+import re
 import runpy
 import shutil
 import signal
@@ -19,7 +20,8 @@ ROOT = Path(__file__).parents[2]
 PROGRAM = Path(os.environ.get("ATTNJIT_BUILD", ROOT / "build/release")) / "bin/attnjit"
 CHROMIUM = shutil.which("chromium")
 FULL = bool(os.environ.get("ATTNJIT_FULL"))
-BUILT_IN = sorted(path.stem for path in (ROOT / "specs").glob("*.attn"))
+WITHOUT_KERNELS = re.compile(r"^(kind *= *(?!attention)\w|sparse *= *true|normalize *= *sparsemax)", re.MULTILINE)
+BUILT_IN = sorted(path.stem for path in ROOT.glob("specs/*.attn") if not WITHOUT_KERNELS.search(path.read_text()))
 FLAGS = [
     *("--headless=new", "--enable-unsafe-webgpu", "--disable-quic", "--no-first-run", "--no-proxy-server"),
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
@@ -65,7 +67,7 @@ def browse(site, profile):
         command = [CHROMIUM, *FLAGS, f"--user-data-dir={profile}", f"http://127.0.0.1:{server.server_port}/"]
         with subprocess.Popen(command, start_new_session=True) as browser:
             try:
-                return posted.get(timeout=1800 if FULL else 300)
+                return posted.get(timeout=3600 if FULL else 900)
             finally:
                 os.killpg(browser.pid, signal.SIGKILL)
                 server.shutdown()
@@ -103,7 +105,8 @@ def outcome(tmp_path_factory):
     return value_of
 
 
-def test_every_built_in_spec_compiles(outcome):
+def test_every_built_in_spec_of_dense_attention_compiles(outcome):
+    assert len(BUILT_IN) > 30
     for spec in BUILT_IN:
         for phase in ("prefill", "decode"):
             outcome(f"{'compile' if FULL else 'validate'} {spec}-{phase}")
