@@ -111,16 +111,14 @@ TEST_SUITE_BEGIN("nvrtc");
 TEST_CASE("built-in specs compile for tensor cores") {
   const std::vector<std::string> names = Spec::builtin_names();
   for (std::size_t i = 0; i < names.size(); ++i) {
-    if (const std::string why = dense_attention_objection(make_problem(Spec::load(names[i]), {})); !why.empty()) {
-      MESSAGE("skipped " << names[i] << " on mma: " << why);
-      continue;
-    }
+    const Kind kind = Spec::load(names[i]).definition()->modes.kind;
+    const bool has_products = kind == Kind::attention || kind == Kind::indexer;
     for (std::size_t turn = 0; turn < static_cast<std::size_t>(rounds(1, 2 * capabilities.size())); ++turn) {
       const std::size_t pick = i + turn;
       const Phase phase = pick / capabilities.size() % 2 == 0 ? Phase::prefill : Phase::decode;
       const Compiled compiled =
-          compile_default(names[i], {}, "", capabilities[pick % capabilities.size()], phase, i % 5 == 0);
-      CHECK_MESSAGE(occurrences("mma", compiled.family) == 1, compiled.description);
+          compile_default(names[i], {}, "", capabilities[pick % capabilities.size()], phase, i % 5 == 0 || !has_products);
+      CHECK_MESSAGE(occurrences("mma", compiled.family) == (has_products ? 1 : 0), compiled.description);
     }
   }
 }

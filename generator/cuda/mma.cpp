@@ -188,7 +188,7 @@ class MmaFamily final : public Family {
   static int other_registers(const Problem& problem, const Blocking& blocking) {
     const int passes = blocking.tile_keys / (4 * blocking.warps);
     return 56 + 8 * blocking.row_blocks + 2 * passes + (blocking.holds_queries ? 20 : 0) +
-           (problem.definition->tensors.empty() ? 0 : 8);
+           (problem.definition->tensors.empty() && problem.definition->formulas.score.is(Var::s) ? 0 : 8);
   }
 };
 
