@@ -12,5 +12,11 @@ const Family& simdgroup_family();
 const Family& vector_family();
 /// Plain f32 arithmetic, for any head size.
 const Family& portable_family();
+/// Several passes on SIMD-group matrices, for `normalize = sparsemax`.
+const Family& sparsemax_family();
+/// Scores on SIMD-group matrices, and a top-k in threadgroup memory.
+const Family& indexer_family();
+/// For `append`, `compressor` and `merge`.
+const Family& rowwise_family();
 
 }  // namespace attnjit::metal

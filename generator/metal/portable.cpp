@@ -19,7 +19,7 @@ class PortableFamily final : public TiledFamily {
   Tile tile_of(const Request& request, const Config& config) const override {
     const Geometry& geometry = request.problem.geometry;
     const int rows = simd_rows(request, config);
-    return {.rows = RowTile::within_group(geometry.group(), config["tile_q"]),
+    return {.rows = row_tile(request.problem, config["tile_q"]),
             .keys = tile_keys,
             .simds = config["simds"],
             .slice = Slice{Format::f32, config["slice"]},
@@ -40,10 +40,10 @@ class PortableFamily final : public TiledFamily {
     return (depth_of(geometry) + geometry.value_dim) / 32.0 * config["simds"] * (simd_rows(request, config) + 1);
   }
 
-  void add_constants(cxx::Source&, const Request&, const Config&) const override {}
+  void add_prelude(cxx::Source&, const Request&, const Config&) const override {}
 
   static int simd_rows(const Request& request, const Config& config) {
-    const RowTile rows = RowTile::within_group(request.problem.geometry.group(), config["tile_q"]);
+    const RowTile rows = row_tile(request.problem, config["tile_q"]);
     return static_cast<int>(ceil_div(rows.rows(), config["simds"]));
   }
 };

@@ -35,7 +35,7 @@ class TensorFamily final : public TiledFamily {
     const Format format = operand_format(request.problem);
     const int rows = simd_rows * config["simds"];
     const int keys = config["tile_k"];
-    return {.rows = RowTile::within_group(geometry.group(), rows),
+    return {.rows = row_tile(request.problem, rows),
             .keys = keys,
             .simds = config["simds"],
             .slice = Slice{format, std::max(depth_of(geometry), geometry.value_dim)},
@@ -58,7 +58,7 @@ class TensorFamily final : public TiledFamily {
            core_lanes;
   }
 
-  void add_constants(cxx::Source& source, const Request&, const Config&) const override {
+  void add_prelude(cxx::Source& source, const Request&, const Config&) const override {
     source.define("USES_TENSOR_OPS");
   }
 };

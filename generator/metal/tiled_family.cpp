@@ -23,6 +23,18 @@ int depth_of(const Geometry& geometry) {
   return static_cast<int>(round_up(geometry.head_dim, 4) + round_up(geometry.pe_dim, 4));
 }
 
+int values_of(const Problem& problem) { return problem.modes().kind == Kind::indexer ? 0 : problem.geometry.value_dim; }
+
+RowTile row_tile(const Problem& problem, int rows) {
+  const RowTile tile = RowTile::within_group(problem.geometry.group(), rows);
+  return {problem.modes().sparse ? 1 : tile.tokens, tile.heads};
+}
+
+bool has_one_token(const Request& request) {
+  const Modes& modes = request.problem.modes();
+  return request.phase == Phase::decode || modes.sparse || modes.kind == Kind::indexer;
+}
+
 Format operand_format(const Problem& problem) {
   const std::array formats = {problem.dtype, problem.k_format, problem.v_format};
   if (std::ranges::count(formats, Format::bf16) > 0) return Format::bf16;
@@ -31,13 +43,22 @@ Format operand_format(const Problem& problem) {
 
 int operand_bytes(Format format) { return format == Format::f32 ? 4 : 2; }
 
-std::string TiledFamily::objection(const Request& request) const { return dense_attention_objection(request.problem); }
+std::string TiledFamily::objection(const Request& request) const {
+  return one_pass_attention_objection(request.problem);
+}
 
-std::vector<Knob> TiledFamily::knobs(const Request& request) const {
+std::vector<Knob> TiledFamily::key_splitting_knobs(const Request& request) const {
   std::vector<Knob> knobs = splitting_knobs(request);
   // A core needs about a thousand threads to hide its latencies.
   std::ranges::find(knobs, "split", &Knob::name)->swept =
       request.phase == Phase::decode ? std::vector{8, 4, 16} : std::vector{4};
+  return knobs;
+}
+
+std::string TiledFamily::entry_point() const { return fmt::format("{}_attention", name()); }
+
+std::vector<Knob> TiledFamily::knobs(const Request& request) const {
+  std::vector<Knob> knobs = key_splitting_knobs(request);
   const std::vector<Knob> own = own_knobs(request);
   knobs.insert(knobs.end(), own.begin(), own.end());
   return knobs;
@@ -60,7 +81,7 @@ double TiledFamily::cost(const Request& request, const Config& config) const {
   const Problem& problem = request.problem;
   const Tile tile = tile_of(request, config);
   const int depth = depth_of(problem.geometry);
-  const int values = problem.geometry.value_dim;
+  const int values = values_of(problem);
 
   double arithmetic = cycles(request, config);
   if (tile.slice) {
@@ -90,16 +111,17 @@ TileExtents TiledFamily::tile(const Request& request, const Config& config) cons
 Program TiledFamily::build(const Request& request, const Config& config) const {
   const Tile tile = tile_of(request, config);
   return cxx::build_attention(
-      language(), request, config, fmt::format("{}_attention", name()), {tile.rows, tile.keys, tile.threads()},
+      language(), request, config, entry_point(),
+      {.rows = tile.rows, .tile_keys = tile.keys, .threads = tile.threads(), .own_merge = own_merge(request, config)},
       [&](cxx::Source& source) {
         source.add_skeleton("operands");
         source.add("\n");
-        add_constants(source, request, config);
         if (tile.slice) {
           source.add(fmt::format("using Operand = {}::Stored;\n", cxx::format_type(tile.slice->format)));
           source.add_constant("slice_width", tile.slice->width);
           source.add_skeleton("staging");
         }
+        add_prelude(source, request, config);
         source.add_skeleton(name());
       });
 }

@@ -13,6 +13,14 @@ namespace attnjit::metal {
 /// The columns of the first product, as templates/metal/operands.metal pads them.
 int depth_of(const Geometry& geometry);
 
+/// The columns of the second product, which an indexer lacks.
+int values_of(const Problem& problem);
+
+/// At most `rows` rows of one group. Under `sparse` each token has keys of its own.
+RowTile row_tile(const Problem& problem, int rows);
+/// Whether the rows that matter in a tile are those of a single token.
+bool has_one_token(const Request& request);
+
 /// The coarsest of f32, f16 and bf16 that the language lets the products use.
 Format operand_format(const Problem& problem);
 int operand_bytes(Format format);
@@ -53,7 +61,12 @@ class TiledFamily : public Family {
   virtual std::string own_objection(const Request& request, const Config& config) const = 0;
   /// The cycles of arithmetic for one key and all rows of a tile, apart from staging.
   virtual double cycles(const Request& request, const Config& config) const = 0;
-  virtual void add_constants(cxx::Source& source, const Request& request, const Config& config) const = 0;
+  /// The constants and other skeletons that the family's own builds on.
+  virtual void add_prelude(cxx::Source& source, const Request& request, const Config& config) const = 0;
+
+  virtual std::vector<Knob> key_splitting_knobs(const Request& request) const;
+  virtual std::string entry_point() const;
+  virtual cxx::OwnMerge own_merge(const Request&, const Config&) const { return {}; }
 };
 
 /// How many lanes' multiply-adds a core does in a cycle.

@@ -13,18 +13,18 @@ class VectorFamily final : public TiledFamily {
 
  private:
   std::vector<Knob> own_knobs(const Request& request) const override {
-    // Beyond one token's heads, rows are mostly padding when decoding.
+    // Beyond one token's heads, rows are mostly padding.
     const int group = request.problem.geometry.group();
     std::vector<int> tile_rows = {1};
     for (int rows = 2; rows <= 8; ++rows) {
-      if (request.phase == Phase::decode ? group % rows == 0 : rows % 4 == 0) tile_rows.push_back(rows);
+      if (has_one_token(request) ? group % rows == 0 : rows % 4 == 0) tile_rows.push_back(rows);
     }
     return {{"tile_q", tile_rows, 16}, {"simds", {4, 2, 8}, 16}, {"team", {8, 16, 32, 4}, 32, 4}};
   }
 
   Tile tile_of(const Request& request, const Config& config) const override {
     const Geometry& geometry = request.problem.geometry;
-    const RowTile rows = RowTile::within_group(geometry.group(), config["tile_q"]);
+    const RowTile rows = row_tile(request.problem, config["tile_q"]);
     const int team = config["team"];
     return {
         .rows = rows,
@@ -50,7 +50,7 @@ class VectorFamily final : public TiledFamily {
     return team * (addressing + elements + rows * (elements + reducing)) / core_lanes;
   }
 
-  void add_constants(cxx::Source& source, const Request&, const Config& config) const override {
+  void add_prelude(cxx::Source& source, const Request&, const Config& config) const override {
     source.add_constant("team_lanes", config["team"]);
   }
 

@@ -67,7 +67,8 @@ struct Key {
   int index, outer, token;
 };
 
-INLINED Key locate_key(const thread WorkItem& item, int k_idx) {
+INLINED Key locate_key(const thread WorkItem& item, int place) {
+  const int k_idx = item.key_at(place);
   if (!item.has_key(k_idx)) return {k_idx, -1, 0};
   return {k_idx, key_outer(item.arguments, item.tile.sequence, k_idx),
           key_token(item.arguments, item.tile.sequence, k_idx)};

@@ -13,16 +13,19 @@ constant constexpr int state_size = value_dim + 2;  // In memory: the weighted v
 INLINED float to_exponent(float logit) { return precise::fmax(logit, hidden_exponent * ln_2) * log2_e; }
 INLINED float correction(float from, float to) { return uses_softmax ? fast::exp2(from - to) : 1; }
 
+INLINED float score_of(const thread WorkItem& item, const thread Row& row, int k_idx, float product) {
+  const thread Sequence& sequence = item.tile.sequence;
+  return score(item.arguments, sequence, row, k_idx, product * scale(item.arguments, sequence, row));
+}
+
 // Applies the scale, the score and, unless the key is known to be visible, the mask.
 INLINED float exponent_of(const thread WorkItem& item, const thread Row& row, int k_idx, float product, bool visible) {
-  const thread Sequence& sequence = item.tile.sequence;
-  const float factor = scale(item.arguments, sequence, row);
-  float result = product * (factor * log2_e);
+  float result = product * (scale(item.arguments, item.tile.sequence, row) * log2_e);
   if constexpr (!score_is_plain) {
-    result = score(item.arguments, sequence, row, k_idx, product * factor);
+    result = score_of(item, row, k_idx, product);
     if constexpr (uses_softmax) result = to_exponent(result);
   }
-  if (visible || (item.has_key(k_idx) && mask(item.arguments, sequence, row, k_idx))) return result;
+  if (visible || item.sees(row, k_idx)) return result;
   return uses_softmax ? float(hidden_exponent) : 0;
 }
 
@@ -49,8 +52,8 @@ struct Softmax {
 };
 
 INLINED device float* partial_state(const thread WorkItem& item, int part, int r) {
-  const i64 slot = i64(item.share.first_slot + part) * head_tiles + item.first_head / tile_heads;
-  return reinterpret_cast<device float*>(partial_memory(item.arguments)) + (slot * tile_rows + r) * state_size;
+  return reinterpret_cast<device float*>(partial_memory(item.arguments)) +
+         (item.slot(part) * tile_rows + r) * state_size;
 }
 
 // Writes row `r` of `out` and its `lse` or, if the row's keys are split, its state for the merge step. Several threads

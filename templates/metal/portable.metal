@@ -18,7 +18,7 @@ KERNEL(portable_attention) {
   Softmax states[simd_rows];
   float weighted[simd_rows][lane_elements] = {};
   for (KeyWalk walk(item); walk.advance(item);) {
-    const Stager stager(item, slice, walk.first_key());
+    const Stager stager(item, slice, walk.first_place());
     float weights[simd_rows] = {};
     for (int first = 0; first < depth; first += slice_width) {
       stager.keys(item, first, depth);
@@ -30,9 +30,10 @@ KERNEL(portable_attention) {
     }
 
     const bool visible = walk.is_full_and_mapped(item);
+    const int k_idx = item.key_at(walk.first_place() + item.lane);
     UNROLL for (int i = 0; i < simd_rows; ++i) {
       const Row row = item.row(first_row + i);
-      const float exponent = exponent_of(item, row, walk.first_key() + item.lane, weights[i], visible);
+      const float exponent = exponent_of(item, row, k_idx, weights[i], visible);
       const float factor = states[i].admit(simd_max(exponent));
       weights[i] = states[i].weigh(exponent);
       UNROLL for (int j = 0; j < lane_elements; ++j) weighted[i][j] *= factor;

@@ -1,26 +1,6 @@
 // One threadgroup cuts the visible keys of every token tile into parts of about equal length, from lengths that only
 // the device knows. No atomics are involved, so the cut, and with it every result, is repeatable.
 
-// The sum of a value over the threads before this one, and over all.
-struct Sums {
-  i64 before, total;
-};
-
-INLINED Sums sum_over_threads(i64 value, Position position, threadgroup i64* simd_totals) {
-  // SIMD-group functions take no 64-bit integers.
-  const i64 earlier = i64(metal::simd_prefix_exclusive_sum(u32(value & 0xffffff))) +
-                      (i64(metal::simd_prefix_exclusive_sum(u32(value >> 24))) << 24);
-  threadgroup_barrier(mem_flags::mem_threadgroup);
-  if (position.lane == 31) simd_totals[position.simd] = earlier + value;
-  threadgroup_barrier(mem_flags::mem_threadgroup);
-  Sums sums{earlier, 0};
-  for (int simd = 0; simd < simds; ++simd) {
-    if (simd < position.simd) sums.before += simd_totals[simd];
-    sums.total += simd_totals[simd];
-  }
-  return sums;
-}
-
 // Drops empty tiles from both ends, with a stride that doubles over empty ground and halves elsewhere.
 INLINED void trim(constant Arguments& arguments, const thread TokenTile& tile, thread int& begin, thread int& end) {
   for (int from_end = 0; from_end < 2; ++from_end) {
@@ -45,7 +25,7 @@ KERNEL(schedule) {
   for (int index = first; index < last; ++index) {
     const TokenTile tile(arguments, index);
     int begin = tile.begin_tile();
-    int end = tile.end_tile();
+    int end = tile.end_tile(arguments);
     trim(arguments, tile, begin, end);
     records[index].parts = tile.tokens > 0;
     records[index].begin_tile = begin;

@@ -15,9 +15,9 @@ INLINED Quad to_operands(float4 quad) {
 // Each thread serves one key of the tile, and so looks up one page. All threads call it together.
 class Stager {
  public:
-  INLINED Stager(const thread WorkItem& item, threadgroup Quad* slice, int first_key) thread {
+  INLINED Stager(const thread WorkItem& item, threadgroup Quad* slice, int first_place) thread {
     const int index = 32 * item.simd + item.lane;
-    key_ = locate_key(item, first_key + index / threads_per_key);
+    key_ = locate_key(item, first_place + index / threads_per_key);
     target_ = slice + index / threads_per_key * (slice_pitch / 4);
     first_quad_ = index % threads_per_key;
   }

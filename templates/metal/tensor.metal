@@ -69,12 +69,12 @@ class Board {
 };
 
 // Turns this lane's products into weights in place. Returns the factor for the row's outputs so far.
-INLINED float weigh_row(const thread WorkItem& item, const thread Row& row, int first_key, bool visible,
+INLINED float weigh_row(const thread WorkItem& item, const thread Row& row, int first_place, bool visible,
                         threadgroup float* products, thread Softmax& state) {
   float exponents[lane_columns];
   float largest = hidden_exponent;
   UNROLL for (int i = 0; i < lane_columns; ++i) {
-    exponents[i] = exponent_of(item, row, first_key + i, products[i], visible);
+    exponents[i] = exponent_of(item, row, item.key_at(first_place + i), products[i], visible);
     largest = max(largest, exponents[i]);
   }
   const float factor = state.admit(max(largest, simd_shuffle_xor(largest, ushort(1))));
@@ -118,14 +118,14 @@ KERNEL(tensor_attention) {
   const Row row = item.row(r);
   Softmax state;
   for (KeyWalk walk(item); walk.advance(item);) {
-    const Stager stager(item, slice, walk.first_key());
+    const Stager stager(item, slice, walk.first_place());
     stager.keys(item, 0, depth);
     first_product.run(queries, keys, products);
     board.put(products, 0);
 
-    const int first_key = walk.first_key() + board.first_column();
-    const float factor = walk.is_full_and_mapped(item) ? weigh_row(item, row, first_key, true, board.own(), state)
-                                                       : weigh_row(item, row, first_key, false, board.own(), state);
+    const int first_place = walk.first_place() + board.first_column();
+    const float factor = walk.is_full_and_mapped(item) ? weigh_row(item, row, first_place, true, board.own(), state)
+                                                       : weigh_row(item, row, first_place, false, board.own(), state);
     if (board.first_column() == 0) board.margin(board.row()) = factor;
     board.take(weights, 0);
     if (simd_any(factor != 1)) for_each_element(outputs, [&](u16 i, int of, int) { outputs[i] *= board.margin(of); });

@@ -36,8 +36,8 @@ class VectorAttention {
     }
   }
 
-  INLINED void attend(const thread WorkItem& item, int first_key, bool full) thread {
-    const Key own = locate_key(item, first_key + item.lane);
+  INLINED void attend(const thread WorkItem& item, int first_place, bool full) thread {
+    const Key own = locate_key(item, first_place + item.lane);
     const u32 existing = ballot(own.exists());
     if (existing == 0) return;
     float weights[tile_rows] = {};
@@ -97,7 +97,8 @@ class VectorAttention {
   // An absent key weighs nothing, so any other may stand in for it. No branch then keeps the loads from overlapping.
   INLINED Key key_of(const thread WorkItem& item, Key own, u32 existing, int turn) const thread {
     const ushort owner = (existing >> teammate(item, turn) & 1) != 0 ? teammate(item, turn) : metal::ctz(existing);
-    return {own.index - item.lane + owner, simd_shuffle(own.outer, owner), simd_shuffle(own.token, owner)};
+    const int index = is_sparse ? simd_shuffle(own.index, owner) : own.index - item.lane + owner;
+    return {index, simd_shuffle(own.outer, owner), simd_shuffle(own.token, owner)};
   }
 
   static INLINED void write_row(const thread WorkItem& item, int r, const threadgroup JoinedRow* joined) {
@@ -130,6 +131,6 @@ KERNEL(vector_attention) {
   if (item.is_idle()) return;
   VectorAttention attention(item);
   for (KeyWalk walk(item); walk.advance(item);)
-    attention.attend(item, walk.first_key() + 32 * item.simd, walk.is_full());
+    attention.attend(item, walk.first_place() + 32 * item.simd, walk.is_full());
   attention.write(item, joined);
 }

@@ -4,6 +4,37 @@ constant constexpr int simds = threads / 32;
 constant constexpr int tile_rows = tile_tokens * tile_heads;
 constant constexpr int head_tiles = heads / tile_heads;
 
+// The sum of a value over the threads before this one, and over all.
+struct Sums {
+  i64 before, total;
+};
+
+INLINED Sums sum_over_threads(i64 value, Position position, threadgroup i64* simd_totals) {
+  // SIMD-group functions take no 64-bit integers.
+  const i64 earlier = i64(metal::simd_prefix_exclusive_sum(u32(value & 0xffffff))) +
+                      (i64(metal::simd_prefix_exclusive_sum(u32(value >> 24))) << 24);
+  threadgroup_barrier(mem_flags::mem_threadgroup);
+  if (position.lane == 31) simd_totals[position.simd] = earlier + value;
+  threadgroup_barrier(mem_flags::mem_threadgroup);
+  Sums sums{earlier, 0};
+  for (int simd = 0; simd < simds; ++simd) {
+    if (simd < position.simd) sums.before += simd_totals[simd];
+    sums.total += simd_totals[simd];
+  }
+  return sums;
+}
+
+// Under `sparse` a tile has one token, and tiles of keys are cut from its list, in which an entry has this many places.
+// It is a constant unless a block could dwarf the sequence.
+INLINED int entry_places(const thread Sequence& sequence) {
+  if constexpr (listed_block <= 1024) return listed_block;
+  return max(min(sequence.kv_len - sequence.first_key, int(listed_block)), 1);
+}
+
+INLINED int listed_places(constant Arguments& arguments, const thread Sequence& sequence) {
+  return int(min(i64(list_length(arguments)) * entry_places(sequence), i64(int_max - 512)));
+}
+
 INLINED int first_token_tile(constant Arguments& arguments, int b) {
   return span_begin(arguments, b) / tile_tokens + (tile_tokens == 1 ? 0 : b);
 }
@@ -38,14 +69,15 @@ struct TokenTile {
 
   INLINED int q_lo() const thread { return max(first_query, 0); }
   INLINED int q_hi() const thread { return min(first_query + tokens, sequence.q_len) - 1; }
-  INLINED int begin_tile() const thread { return sequence.first_key / tile_keys; }
-  INLINED int end_tile() const thread {
-    const bool has_pairs = q_lo() <= q_hi() && sequence.first_key < sequence.kv_len;
-    return has_pairs ? ceil_div(sequence.kv_len, tile_keys) : begin_tile();
+  INLINED int begin_tile() const thread { return is_sparse ? 0 : sequence.first_key / tile_keys; }
+  INLINED int end_tile(constant Arguments& arguments) const thread {
+    if (q_lo() > q_hi() || sequence.first_key >= sequence.kv_len) return begin_tile();
+    return ceil_div(is_sparse ? listed_places(arguments, sequence) : sequence.kv_len, tile_keys);
   }
 
   // Of the key tiles from `begin` up to `end`. A tile that sticks out of the sequence is never full.
   INLINED TileClass classify(constant Arguments& arguments, int h_lo, int h_hi, int begin, int end) const thread {
+    if constexpr (is_sparse) return TileClass::partial;
     const int k_lo = begin * tile_keys;
     const int k_hi = min(u32(end) * tile_keys - 1, u32(int_max));
     const int last_key = sequence.kv_len - 1;
@@ -120,10 +152,30 @@ struct WorkItem {
     return rows.row(tile.sequence.b, tile.sequence.q_offset + query(r), head(r));
   }
 
+  // Of a part, among the partial results.
+  INLINED i64 slot(int part) const thread {
+    return i64(share.first_slot + part) * head_tiles + first_head / tile_heads;
+  }
+
+  // The key at a place among the tiles. It is negative where a list has none.
+  INLINED int key_at(int place) const thread {
+    if constexpr (!is_sparse) return place;
+    const int entry = u32(place) / u32(entry_places(tile.sequence));
+    const int offset = u32(place) % u32(entry_places(tile.sequence));
+    if (entry >= list_length(arguments)) return -1;
+    const int begin = listed_begin(arguments, tile.sequence, first_head, query(0), entry);
+    const int end = listed_end(arguments, tile.sequence, first_head, query(0), entry);
+    return offset < end - begin ? begin + offset : -1;
+  }
+
   // Whether the key belongs to the sequence and is in storage.
   INLINED bool has_key(int k_idx) const thread {
     return tile.sequence.first_key <= k_idx && k_idx < tile.sequence.kv_len &&
            key_mapped(arguments, tile.sequence, k_idx);
+  }
+
+  INLINED bool sees(const thread Row& of, int k_idx) const thread {
+    return has_key(k_idx) && mask(arguments, tile.sequence, of, k_idx);
   }
 
   constant Arguments& arguments;
@@ -141,7 +193,7 @@ class KeyWalk {
  public:
   INLINED explicit KeyWalk(const thread WorkItem& item) thread
       : next_(max(item.share.begin_tile, item.tile.begin_tile())),
-        end_(min(item.share.end_tile, item.tile.end_tile())) {}
+        end_(min(item.share.end_tile, item.tile.end_tile(item.arguments))) {}
 
   // Moves to the next tile, if there is one. Each lane classifies one of the next 32. If all are empty, lane `i` then
   // tries to jump 2^i tiles.
@@ -169,7 +221,7 @@ class KeyWalk {
     return true;
   }
 
-  INLINED int first_key() const thread { return (next_ - 32 + bit_) * tile_keys; }
+  INLINED int first_place() const thread { return (next_ - 32 + bit_) * tile_keys; }
   // By the mask and the lengths. The tile's pages may still be unmapped.
   INLINED bool is_full() const thread { return (full_ >> bit_ & 1) != 0; }
 
@@ -177,7 +229,7 @@ class KeyWalk {
     if (!is_paged || !is_full()) return is_full();
     bool mapped = true;
     for (int key = item.lane; key < tile_keys; key += 32)
-      mapped = mapped && key_mapped(item.arguments, item.tile.sequence, first_key() + key);
+      mapped = mapped && key_mapped(item.arguments, item.tile.sequence, first_place() + key);
     return simd_all(mapped);
   }
 

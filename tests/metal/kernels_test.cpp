@@ -38,6 +38,21 @@ TEST_CASE("the cost model gives each kind of work its family") {
   check_rejects([] { metal::parse_target("apple9-metal4"); }, "unknown Metal architecture");
 }
 
+TEST_CASE("sparse models get matrices, and their indexers fit in threadgroup memory") {
+  for (const Phase phase : {Phase::decode, Phase::prefill}) {
+    for (const char* spec : {"deepseek-v32-mla", "deepseek-v4-csa", "minimax-m3"})
+      CHECK_MESSAGE(default_family(spec, "", "apple7", phase) == "simdgroup", std::string(spec));
+    for (const char* spec : {"deepseek-v32-indexer", "deepseek-v4-indexer", "minimax-m3-indexer"})
+      CHECK_MESSAGE(default_family(spec, "", "apple7", phase) == "indexer", std::string(spec));
+  }
+}
+
+TEST_CASE("an indexer's heads take turns, and its parts take whole blocks") {
+  CHECK(mismatch(make("kind = indexer\ndtype = f16\nblock = 50\ntop_k = 6\nkeep = k == 515",
+                      "q_len=1,kv_len=900,heads=20,kv_heads=1,head_dim=24", Lengths::equal),
+                 {.config = "tile_q=16,tile_k=16,simds=4,column_simds=2,part_keys=128"}) == "");
+}
+
 TEST_CASE("wide heads divide their columns among SIMD-groups") {
   const std::string shape = "batch=2,q_len=3,kv_len=50,heads=6,kv_heads=1,";
   CHECK(mismatch(make("dtype = bf16\npe_dim = 64\nvalue = k\nkv_layout = paged", shape + "head_dim=512"),

@@ -36,6 +36,15 @@ def has_compiler(standard):
     return shutil.which("xcrun") and subprocess.run(command, capture_output=True, check=False).returncode == 0
 
 
+def compile_all(folder, standard):
+    sources = list(folder.glob("*.metal"))
+    assert sources
+    for source in sources:
+        command = ["xcrun", "metal", f"-std={standard}", "-c", source, "-o", source.with_suffix(".air")]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize(
     ("family", "target", "standard"),
     [
@@ -56,9 +65,24 @@ def test_apples_compiler_takes_the_sources(attnjit, tmp_path, family, target, st
     for index, variant in enumerate(variants):
         folder = tmp_path / str(index)
         attnjit("emit", *variant, "--target", target, "--family", family, "--shape", SHAPES["prefill"], "-o", folder)
-        sources = list(folder.glob("*.metal"))
-        assert sources
-        for source in sources:
-            command = ["xcrun", "metal", f"-std={standard}", "-c", source, "-o", source.with_suffix(".air")]
-            done = subprocess.run(command, capture_output=True, text=True, check=False)
-            assert done.returncode == 0, done.stderr
+        compile_all(folder, standard)
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        ("deepseek-v32-mla",),
+        ("deepseek-v32-mla", "-D", "kind=append"),
+        ("deepseek-v32-indexer",),
+        ("minimax-m3-indexer",),
+        ("deepseek-v4-pool",),
+        ("merge",),
+        ("causal", "-D", "normalize=sparsemax"),
+    ],
+    ids=" ".join,
+)
+def test_apples_compiler_takes_every_kind(attnjit, tmp_path, variant):
+    if not has_compiler("metal3.2"):
+        pytest.skip("there is no Xcode toolchain for metal3.2")
+    attnjit("emit", *variant, "--target", "metal", "--shape", SHAPES["decode"], "-o", tmp_path)
+    compile_all(tmp_path, "metal3.2")

@@ -1,0 +1,31 @@
+#include "generator/metal/families.h"
+#include "generator/metal/simdgroup.h"
+
+namespace attnjit::metal {
+namespace {
+
+class SparsemaxFamily final : public SimdgroupFamily {
+ public:
+  std::string_view name() const override { return "sparsemax"; }
+
+  std::string objection(const Request& request) const override {
+    const Modes& modes = request.problem.modes();
+    return modes.kind == Kind::attention && modes.normalize == Normalize::sparsemax ? ""
+                                                                                    : "it is for normalize = sparsemax";
+  }
+
+ private:
+  /// A row needs all its keys before it can weigh one.
+  std::vector<Knob> key_splitting_knobs(const Request&) const override {
+    return {{"split", {0}, 0, 0}, {"part_keys", {0}, 0, 0}};
+  }
+};
+
+}  // namespace
+
+const Family& sparsemax_family() {
+  static const SparsemaxFamily family;
+  return family;
+}
+
+}  // namespace attnjit::metal
