@@ -9,10 +9,10 @@ namespace attnjit::metal {
 namespace {
 
 /// A select runs once for every quarter of `top_k` that is admitted, which keeps the time linear in the keys.
-int buffered_ranks(const Problem& problem, const Config& config) {
+int buffered_ranks(const Problem& problem, int simds) {
   // No device holds as many ranks as this limit, which only keeps the sizes within an int.
   const int top_k = std::min(problem.geometry.top_k, 1 << 20);
-  return top_k + std::max(top_k / 4, 64) + 32 * config["simds"];
+  return top_k + std::max(top_k / 4, 64) + 32 * simds;
 }
 
 void add_list_entry(cxx::Source& source, std::string_view name, std::string_view type) {
@@ -32,7 +32,7 @@ void add_list_entry(cxx::Source& source, std::string_view name, std::string_view
 void add_top_k(cxx::Source& source, const Config& config) {
   const Problem& problem = source.context().problem;
   source.add_constant("top_k", problem.geometry.top_k);
-  source.add_constant("buffered_ranks", buffered_ranks(problem, config));
+  source.add_constant("buffered_ranks", buffered_ranks(problem, config["simds"]));
   source.add_flag("has_scores", problem.has("scores"));
   add_list_entry(source, "indices", "device int*");
   add_list_entry(source, "scores", "device u32*");
@@ -44,7 +44,11 @@ class IndexerFamily final : public SimdgroupFamily {
   std::string_view name() const override { return "indexer"; }
 
   std::string objection(const Request& request) const override {
-    return request.problem.modes().kind == Kind::indexer ? "" : "it is for kind = indexer";
+    const Problem& problem = request.problem;
+    if (problem.modes().kind != Kind::indexer) return "it is for kind = indexer";
+    const int least_bytes = 8 * buffered_ranks(problem, 1) + Slice{operand_format(problem), 64}.bytes(8);
+    const std::string objection = shared_memory_objection(request.target, least_bytes);
+    return objection.empty() ? "" : fmt::format("with top_k = {}, {}", problem.geometry.top_k, objection);
   }
 
  private:
@@ -60,7 +64,7 @@ class IndexerFamily final : public SimdgroupFamily {
   Tile tile_of(const Request& request, const Config& config) const override {
     Tile tile = SimdgroupFamily::tile_of(request, config);
     tile.rows = {1, request.problem.geometry.group()};
-    tile.other_bytes += 8 * buffered_ranks(request.problem, config) + 4 * tile.simds * tile.keys;
+    tile.other_bytes += 8 * buffered_ranks(request.problem, tile.simds) + 4 * tile.simds * tile.keys;
     return tile;
   }
 

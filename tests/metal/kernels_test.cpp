@@ -10,6 +10,7 @@
 #include "support/errors.h"
 #include "tests/helpers.h"
 #include "tuner/runner.h"
+#include "tuner/suite.h"
 #include "tuner/verifier.h"
 
 namespace attnjit::test {
@@ -45,6 +46,8 @@ TEST_CASE("sparse models get matrices, and their indexers fit in threadgroup mem
     for (const char* spec : {"deepseek-v32-indexer", "deepseek-v4-indexer", "minimax-m3-indexer"})
       CHECK_MESSAGE(default_family(spec, "", "apple7", phase) == "indexer", std::string(spec));
   }
+  const Problem problem = make_problem(Spec::parse("kind = indexer\ntop_k = 4096"), {});
+  CHECK(why_no_kernel(problem, metal::parse_target("apple7")).find("with top_k = 4096") != std::string::npos);
 }
 
 TEST_CASE("an indexer's heads take turns, and its parts take whole blocks") {
