@@ -1,6 +1,7 @@
 // What `compressor` and `merge` share. Each thread computes one element of `out`.
 
-INLINED bool is_minus_infinity(float x) { return as_type<u32>(x) == minus_infinity_bits; }
+// Fast math would fold a test for equality away. Only NaNs lie beyond.
+INLINED bool is_minus_infinity(float x) { return as_type<u32>(x) >= minus_infinity_bits; }
 
 // A running mean, weighted by the softmax of finite logits.
 struct WeightedMean {

@@ -25,7 +25,9 @@ INLINED bfloat quantised(BF16, float x) { return bfloat(saturated(x, as_type<flo
 INLINED i8 quantised(I8, float x) { return is_nan(x) ? 0 : min(int(precise::rint(limited(x, 128))), 127); }
 INLINED i8 quantised(E4M3, float x) { return quantised_fp8(x, 3, -6, 448); }
 // Infinity's code follows that of the largest value.
-INLINED u8 quantised(E5M2, float x) { return quantised_fp8(x, 2, -14, 57344) + (magnitude_bits(x) == infinity_bits); }
+INLINED u8 quantised(E5M2, float x) {
+  return is_nan(x) ? 0x7f : quantised_fp8(x, 2, -14, 57344) + (magnitude_bits(x) >= infinity_bits);
+}
 
 // A whole SIMD-group calls these, for `dim` values and a row whose stored elements lie `step` apart.
 
