@@ -65,8 +65,9 @@ std::span<const Family* const> families_of(const Target& target) {
   static const std::array cuda_families = {
       &cuda::wgmma_family(),   &cuda::wide_wgmma_family(),  &cuda::mma_family(),     &cuda::portable_family(),
       &cuda::rowwise_family(), &cuda::mma_indexer_family(), &cuda::indexer_family(), &cuda::sparsemax_family()};
-  static const std::array metal_families = {&metal::tensor_family(), &metal::simdgroup_family(),
-                                            &metal::vector_family(), &metal::portable_family()};
+  static const std::array metal_families = {
+      &metal::tensor_family(),    &metal::simdgroup_family(), &metal::vector_family(), &metal::portable_family(),
+      &metal::sparsemax_family(), &metal::indexer_family(),   &metal::rowwise_family()};
   static const std::array webgpu_families = {&webgpu::tiled_family(), &webgpu::streaming_family()};
   if (target.api == Target::Api::metal) return metal_families;
   if (target.api == Target::Api::cpu) return cpu_families;

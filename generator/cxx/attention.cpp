@@ -51,8 +51,9 @@ Program build_attention(const Language& language, const Request& request, const 
 
   const Tiling tiling(request.problem, shape.rows);
   const Splitting splitting(request, config, tiling);
+  const std::int64_t softmax_bytes = std::int64_t{shape.rows.rows()} * (request.problem.geometry.value_dim + 2) * 4;
   const std::int64_t slot_bytes =
-      std::int64_t{tiling.head_tiles} * shape.rows.rows() * (request.problem.geometry.value_dim + 2) * 4;
+      tiling.head_tiles * (shape.own_merge.add_kernel ? shape.own_merge.state_bytes : softmax_bytes);
   const Size partials = program.reserve(splitting.slots * slot_bytes);
   const Size schedule = program.reserve(splitting.enabled ? tiling.token_tiles * schedule_record_bytes : 0);
 
@@ -97,8 +98,11 @@ Program build_attention(const Language& language, const Request& request, const 
   }
   add_step(name, scheduled_blocks + less(splitting.scheduled, 1) * tiling.row_tiles(), shape.threads,
            shape.shared_bytes, add_kernel);
-  if (splitting.enabled)
+  if (splitting.enabled && shape.own_merge.add_kernel) {
+    add_step("merge", scheduled_blocks, shape.threads, shape.shared_bytes, shape.own_merge.add_kernel);
+  } else if (splitting.enabled) {
     add_step("merge", scheduled_blocks, merge_threads, 0, [](Source& source) { source.add_skeleton("merge"); });
+  }
   return std::move(program);
 }
 

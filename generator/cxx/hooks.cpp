@@ -54,6 +54,11 @@ class HookPrinter {
     function("rope_freq", "int d", if_used(rope, hooks_.rope_freq), Given::nothing);
     function("rope_pos", "", if_used(rope, hooks_.rope_pos), Given::row);
 
+    const auto if_listed = [&](Expr hook) { return hook ? hook : graph_.integer(0); };
+    function("list_length", "", if_listed(hooks_.list_length), Given::nothing);
+    function("listed_begin", "int h, int q_idx, int d", if_listed(hooks_.listed_begin), Given::sequence);
+    function("listed_end", "int h, int q_idx, int d", if_listed(hooks_.listed_end), Given::sequence);
+
     const MaskAnalysis& mask = source_->context().mask;
     define("TileClass", "classify_tile", "int h_lo, int h_hi, int q_lo, int q_hi, int k_lo, int k_hi", Given::sequence,
            [&](ExprPrinter& printer) {
@@ -107,7 +112,8 @@ class HookPrinter {
   Fields sequence_, row_;
 };
 
-/// An absent tensor gets a null accessor, which the skeletons never use.
+}  // namespace
+
 void add_rows(Source& source, std::string_view accessor, std::string_view name, Format format) {
   const Problem& problem = source.context().problem;
   const Language& language = source.language();
@@ -131,8 +137,6 @@ void add_rows(Source& source, std::string_view accessor, std::string_view name, 
   source.add_function(type, fmt::format("{}_rows", accessor), "", "{" + fields + "}");
 }
 
-}  // namespace
-
 void add_hooks(Source& source) {
   const Problem& problem = source.context().problem;
   const Hooks& hooks = source.context().hooks;
@@ -147,6 +151,8 @@ void add_hooks(Source& source) {
   source.add_flag("rope_is_interleaved", modes.rope == Rope::interleaved);
   source.add_flag("ragged_queries", modes.q_layout == Layout::ragged);
   source.add_flag("is_paged", modes.kv_layout == Layout::paged);
+  source.add_flag("is_sparse", modes.sparse);
+  source.add_constant("listed_block", geometry.block);
   source.add_flag("value_is_key", modes.value_is_key);
   source.add_flag("uses_softmax", modes.normalize == Normalize::softmax);
   // Only a modest, constant scale may be merged with log2(e), and the score then go unclamped.

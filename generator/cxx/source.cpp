@@ -49,6 +49,12 @@ void Source::add_function(std::string_view type, std::string_view name, std::str
                     : fmt::format("{} {{\n{}  return {};\n}}\n", head, lines, result));
 }
 
+void Source::add_hook(std::string_view name, std::string_view parameters, Expr hook) {
+  ExprPrinter body = printer();
+  const std::string result = body.print(hook);
+  add_function(name_of(hook->type), name, parameters, result, body.lines());
+}
+
 void Source::add_accessor(std::string_view name, const Argument& argument) {
   add_function(type_of(argument), name, "", word(argument));
 }

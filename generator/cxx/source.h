@@ -28,6 +28,8 @@ class Source {
   /// An inline function of `arguments` and `parameters`, which runs `lines` and returns `result`.
   void add_function(std::string_view type, std::string_view name, std::string_view parameters, std::string_view result,
                     std::string_view lines = "");
+  /// One that returns an expression, whose variables are among `parameters`.
+  void add_hook(std::string_view name, std::string_view parameters, Expr hook);
   /// A function of `arguments` alone that gives a size, or an address in the workspace.
   void add_accessor(std::string_view name, const Argument& argument);
   /// One of the language's, without its extension.
