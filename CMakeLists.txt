@@ -4,6 +4,7 @@ project(attnjit VERSION 0.1.0 DESCRIPTION "A JIT generator and autotuner for att
 option(ATTNJIT_CPU "Build the CPU back end, which needs MLIR and oneTBB" ON)
 option(ATTNJIT_CUDA "Build the CUDA back end, which needs nothing until it is used" ON)
 option(ATTNJIT_WEBGPU "Build the WebGPU back end, where wgpu-native's headers are found" ON)
+option(ATTNJIT_SHARED_LLVM "Link the shared LLVM, which can clash with another in the process" OFF)
 option(ATTNJIT_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(ATTNJIT_WERROR "Treat warnings as errors" OFF)
 option(ATTNJIT_INSTALL "Build the shared library with its C ABI, and the rules to install it" ${PROJECT_IS_TOP_LEVEL})

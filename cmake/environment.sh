@@ -83,6 +83,8 @@ enter_system_environment() {
   if ! compgen -G '/usr/lib/llvm-2[12]/lib/cmake/mlir' >/dev/null; then
     echo "Also left out: the CPU back end, since this system offers no MLIR 21 or 22." >&2
     cmake_options+=(-DATTNJIT_CPU=OFF)
+  else
+    cmake_options+=(-DATTNJIT_SHARED_LLVM=ON)
   fi
 }
 

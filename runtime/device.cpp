@@ -48,13 +48,19 @@ std::shared_ptr<const Backend> open_backend(const std::string& id, [[maybe_unuse
   reject("unknown device '{}'{}", id, suggestion(id, {"cpu", "cuda", "webgpu", "metal"}));
 }
 
-/// Best first.
-std::vector<std::string> present_devices() {
+/// Those that a GPU maker's own API drives, which come before all others.
+std::vector<std::string> native_gpus() {
   std::vector<std::string> ids;
 #ifdef ATTNJIT_WITH_CUDA
   for (int ordinal = 0; ordinal < cuda::device_count(); ++ordinal) ids.push_back(fmt::format("cuda:{}", ordinal));
 #endif
   if (metal::has_device()) ids.emplace_back("metal");
+  return ids;
+}
+
+/// Best first.
+std::vector<std::string> present_devices() {
+  std::vector<std::string> ids = native_gpus();
 #ifdef ATTNJIT_WITH_CPU
   ids.emplace_back("cpu");
 #endif
@@ -114,7 +120,8 @@ Device::Device(std::shared_ptr<State> state) : state_(std::move(state)) {}
 Device Device::open(const std::string& id, const DeviceOptions& options) {
   if (!id.empty())
     return Device(std::make_shared<State>(id == "cuda" ? "cuda:0" : id, open_backend(id, options), options));
-  const std::vector<std::string> ids = present_devices();
+  std::vector<std::string> ids = native_gpus();
+  if (ids.empty()) ids = present_devices();  // Looking for WebGPU adapters loads every Vulkan driver.
   if (ids.empty()) fail("this build of attnjit has a back end for no device of this machine");
   return open(ids.front(), options);
 }

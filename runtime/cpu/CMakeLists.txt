@@ -15,10 +15,11 @@ target_include_directories(attnjit-cpu SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS} ${MLI
 target_compile_options(attnjit-cpu PRIVATE -O0)
 target_link_libraries(attnjit-cpu PRIVATE attnjit_warnings)
 attnjit_export_only(attnjit-cpu "${PROJECT_SOURCE_DIR}/cmake/module.map")
-if(TARGET MLIR AND TARGET LLVM AND NOT ATTNJIT_STANDALONE)
+if(TARGET MLIR AND TARGET LLVM AND ATTNJIT_SHARED_LLVM AND NOT ATTNJIT_STANDALONE)
   target_link_libraries(attnjit-cpu PRIVATE MLIR LLVM)
 else()
-  # A static, hidden LLVM is a fifth of the size, and cannot meet the host's own.
+  # A static, hidden LLVM is a fifth of the size, and cannot meet another in the process, such as Mesa's. Two shared ones
+  # that GCC built mix up their unique symbols, whatever their versions, and crash.
   llvm_map_components_to_libnames(llvm_libraries OrcJIT Passes X86CodeGen X86Desc X86Info AArch64CodeGen AArch64Desc AArch64Info)
   # MLIR's static libraries may name the shared LLVM.
   foreach(library IN LISTS MLIR_EXPORTED_TARGETS)
