@@ -1,11 +1,13 @@
 #include "generator/webgpu/attention.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "generator/kernel/splitting.h"
 #include "generator/webgpu/hooks.h"
 #include "generator/webgpu/staging.h"
 #include "generator/webgpu/target.h"
+#include "generator/webgpu/top_k.h"
 #include "support/arithmetic.h"
 #include "support/errors.h"
 
@@ -25,13 +27,15 @@ class AttentionSteps {
         context_(request, {shape.rows.heads, shape.rows.tokens, shape.tile_keys}),
         tiling_(problem_, shape.rows),
         splitting_(request, config, tiling_),
-        state_size_(2 + value_chunks(problem_) * chunk_size) {
+        top_k_(problem_.modes().kind == Kind::indexer ? std::optional(TopK(context_, shape.threads)) : std::nullopt),
+        state_size_(top_k_ ? top_k_->state_size() : 2 + value_chunks(problem_) * chunk_size) {
     Program& program = context_.program;
-    partials_ = program.reserve(splitting_.slots * tiling_.head_tiles * shape.rows.rows() * state_size_ * 4);
+    const int states = top_k_ ? 1 : shape.rows.rows();
+    partials_ = program.reserve(splitting_.slots * tiling_.head_tiles * states * state_size_ * 4);
     // Never empty, since every shader binds the workspace.
     schedule_ = program.reserve(max(splitting_.enabled ? tiling_.token_tiles * schedule_fields * 4 : 0, 1));
     add_gather_steps(context_, config["buffers"]);
-    add_summary_steps(context_);
+    if (!problem_.modes().sparse) add_summary_steps(context_);
   }
 
   Program build(const std::string& name, const std::function<void(Source&)>& add_kernel) {
@@ -62,12 +66,15 @@ class AttentionSteps {
     source.add_skeleton("work.wgsl");
   }
 
-  void add_output(Source& source) const {
+  /// Returns the grid of a step that has so many work items.
+  Size add_output(Source& source, const Size& work_items) const {
     source.add_constant("state_size", state_size_);
     source.add_offset("partial_memory", partials_);
+    if (top_k_) return top_k_->add(source, work_items);
     add_rows(source, "out", problem_.out_format, problem_.geometry.value_dim);
     if (problem_.has("lse")) add_lse(source);
     source.add_skeleton("output.wgsl");
+    return work_items;
   }
 
   void add_preparation() {
@@ -94,19 +101,19 @@ class AttentionSteps {
     context_.program.steps.push_back(source.finish("schedule", grid, helper_threads));
   }
 
-  void add_attention(const std::string& name, const Size& grid, const std::function<void(Source&)>& add_kernel) {
+  void add_attention(const std::string& name, const Size& work_items, const std::function<void(Source&)>& add_kernel) {
     const Geometry& geometry = problem_.geometry;
-    const bool value_is_key = problem_.modes().value_is_key;
+    const bool has_v = problem_.has("v");
     Source source(context_);
     add_work(source, splitting_.scheduled);
-    add_output(source);
+    const Size grid = add_output(source, work_items);
     add_rows(source, "q", prepares_queries(problem_) ? Format::f32 : problem_.dtype, geometry.head_dim);
     add_rows(source, "k", problem_.k_format, geometry.head_dim);
-    if (!value_is_key) add_rows(source, "v", problem_.v_format, geometry.value_dim);
+    if (has_v) add_rows(source, "v", problem_.v_format, geometry.value_dim);
     if (geometry.pe_dim > 0) {
       for (const char* part : {"q_pe", "k_pe"}) add_rows(source, part, problem_.dtype, geometry.pe_dim);
     }
-    source.add_skeleton("keys.wgsl", {{"values", value_is_key ? "k" : "v"}});
+    source.add_skeleton("keys.wgsl", {{"values", has_v ? "v" : "k"}});
     source.add_skeleton("quads.wgsl");
     source.add("\n");
     source.add_constant("padded_rows", shape_.padded_rows);
@@ -114,11 +121,11 @@ class AttentionSteps {
     context_.program.steps.push_back(source.finish(name, grid, shape_.threads, shape_.shared_bytes));
   }
 
-  void add_merge(const Size& grid) {
+  void add_merge(const Size& work_items) {
     Source source(context_);
     add_work(source, 1);
-    add_output(source);
-    source.add_skeleton("merge.wgsl");
+    const Size grid = add_output(source, work_items);
+    source.add_skeleton(top_k_ ? "indexer_merge.wgsl" : "merge.wgsl");
     context_.program.steps.push_back(source.finish("merge", grid, helper_threads));
   }
 
@@ -127,11 +134,17 @@ class AttentionSteps {
   Context context_;
   Tiling tiling_;
   Splitting splitting_;
+  std::optional<TopK> top_k_;
   int state_size_;
   Size partials_, schedule_;
 };
 
 }  // namespace
+
+RowTile row_tile(const Problem& problem, int rows) {
+  const RowTile tile = RowTile::within_group(problem.geometry.group(), rows);
+  return {problem.modes().sparse ? 1 : tile.tokens, tile.heads};
+}
 
 int depth_chunks(const Problem& problem) {
   return chunks_of(problem.geometry.head_dim) + chunks_of(problem.geometry.pe_dim);

@@ -18,11 +18,14 @@ struct AttentionShape {
   int shared_bytes;
 };
 
+/// At most `rows` rows that share their keys. Under `sparse`, each token has keys of its own.
+RowTile row_tile(const Problem& problem, int rows);
+
 /// The chunks of a query or key, its rotary part included, and of a value.
 int depth_chunks(const Problem& problem);
 int value_chunks(const Problem& problem);
 
-/// Of the workgroup memory, what the skeletons that all families use take.
+/// Of the workgroup memory, what the skeletons that `tiled` and `streaming` share take.
 int common_shared_bytes(int padded_rows, int tile_keys);
 
 /// Those of splitting; `subgroups`, 1 to use them; and `buffers`, the most storage bindings in a shader.

@@ -10,10 +10,17 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+/// No size refers to the middle axes of a merge, but its tensors must agree on them.
+std::string symbol_name(Symbol symbol, const Problem& problem) {
+  const int inner = static_cast<int>(symbol) - static_cast<int>(Symbol::first_inner);
+  return inner < 0 ? Size(symbol).describe(problem) : fmt::format("inner{}", inner);
+}
+
 Json describe(const Axis& axis, const Problem& problem) {
   Json json = Json::object();
   if (axis.rule == Axis::Rule::fixed) json["extent"] = axis.extent;
-  if (axis.rule == Axis::Rule::symbol) json = {{"symbol", Size(axis.symbol).describe(problem)}, {"plus", axis.extent}};
+  if (axis.rule == Axis::Rule::symbol) json = {{"symbol", symbol_name(axis.symbol, problem)}, {"plus", axis.extent}};
+  if (axis.divisor != 1) json["divisor"] = axis.divisor;
   if (axis.may_be_one) json["may_be_one"] = true;
   return json;
 }

@@ -8,5 +8,11 @@ namespace attnjit::webgpu {
 const Family& tiled_family();
 /// The cache is read straight into registers, for the few rows of decoding.
 const Family& streaming_family();
+/// A thread scores each key of a tile, and a radix select keeps the best.
+const Family& indexer_family();
+/// Several sweeps over the keys, none of which stores a score.
+const Family& sparsemax_family();
+/// `append`, `compressor` and `merge`.
+const Family& rowwise_family();
 
 }  // namespace attnjit::webgpu

@@ -23,6 +23,11 @@ void add_unnamed(Fields& fields, const std::vector<Expr>& terms) {
 
 const std::string& type_of(Expr expr) { return wgsl_dialect().types.at(expr->type); }
 
+std::string function_text(std::string_view signature, std::string_view type, const ExprPrinter& printer,
+                          std::string_view value) {
+  return fmt::format("\nfn {} -> {} {{\n{}  return {};\n}}\n", signature, type, printer.lines(), value);
+}
+
 class HookPrinter {
  public:
   explicit HookPrinter(Source& source) : source_(&source), hooks_(source.context().hooks), graph_(*hooks_.graph) {
@@ -57,7 +62,13 @@ class HookPrinter {
     }
     if (source_->context().problem.modes().rope != Rope::none) {
       function("rope_pos(row: Row)", hooks_.rope_pos, Given::row);
-      rope_frequencies();
+      add_rope_frequencies(*source_);
+    }
+    if (hooks_.keep) function("keep(row: Row, k_idx: i32)", hooks_.keep, Given::row);
+    if (hooks_.list_length) {
+      function("list_length()", hooks_.list_length, Given::nothing);
+      function("listed_begin(h: i32, q_idx: i32, d: i32)", hooks_.listed_begin, Given::sequence);
+      function("listed_end(h: i32, q_idx: i32, d: i32)", hooks_.listed_end, Given::sequence);
     }
 
     const MaskAnalysis& mask = source_->context().mask;
@@ -84,7 +95,7 @@ class HookPrinter {
     if (given >= Given::sequence) offer("sequence", sequence_);
     if (given == Given::row) offer("row", row_);
     const std::string value = result(printer);
-    source_->add(fmt::format("\nfn {} -> {} {{\n{}  return {};\n}}\n", signature, type, printer.lines(), value));
+    source_->add(function_text(signature, type, printer, value));
   }
 
   void function(std::string_view signature, Expr hook, Given given) {
@@ -102,22 +113,6 @@ class HookPrinter {
     });
   }
 
-  /// A position multiplies the error of a GPU's `pow`, so frequencies that depend on `d` alone are worked out here.
-  void rope_frequencies() {
-    constexpr std::string_view signature = "rope_freq(d: i32)";
-    if (hooks_.rope_freq.depends_on(~uses(Var::d))) return function(signature, hooks_.rope_freq, Given::nothing);
-    std::vector<std::uint32_t> table;
-    for (int pair = 0; pair < std::max(source_->context().problem.geometry.rope_dim / 2, 1); ++pair) {
-      const Expr frequency = graph_.import(hooks_.rope_freq, [&](Expr node, const std::vector<Expr>&) {
-        return node.is(Var::d) ? graph_.integer(pair) : Expr();
-      });
-      table.push_back(std::bit_cast<std::uint32_t>(static_cast<float>(frequency.constant().value())));
-    }
-    source_->add(fmt::format("\nvar<private> frequencies: array<u32, {}> = array({:#x}u);\n", table.size(),
-                             fmt::join(table, "u, ")));
-    source_->add(fmt::format("fn {} -> f32 {{ return from_bits(frequencies[d]); }}\n", signature));
-  }
-
   Source* source_;
   const Hooks& hooks_;
   Graph& graph_;
@@ -125,6 +120,30 @@ class HookPrinter {
 };
 
 }  // namespace
+
+void add_function(Source& source, std::string_view signature, Expr hook) {
+  ExprPrinter printer = source.printer();
+  const std::string value = Source::print(printer, hook);
+  source.add(function_text(signature, type_of(hook), printer, value));
+}
+
+/// A position multiplies the error of a GPU's `pow`, so frequencies that depend on `d` alone are worked out here.
+void add_rope_frequencies(Source& source) {
+  const Hooks& hooks = source.context().hooks;
+  Graph& graph = *hooks.graph;
+  constexpr std::string_view signature = "rope_freq(d: i32)";
+  if (hooks.rope_freq.depends_on(~uses(Var::d))) return add_function(source, signature, hooks.rope_freq);
+  std::vector<std::uint32_t> table;
+  for (int pair = 0; pair < std::max(source.context().problem.geometry.rope_dim / 2, 1); ++pair) {
+    const Expr frequency = graph.import(hooks.rope_freq, [&](Expr node, const std::vector<Expr>&) {
+      return node.is(Var::d) ? graph.integer(pair) : Expr();
+    });
+    table.push_back(std::bit_cast<std::uint32_t>(static_cast<float>(frequency.constant().value())));
+  }
+  source.add(fmt::format("\nvar<private> frequencies: array<u32, {}> = array({:#x}u);\n", table.size(),
+                         fmt::join(table, "u, ")));
+  source.add(fmt::format("fn {} -> f32 {{ return from_bits(frequencies[d]); }}\n", signature));
+}
 
 void add_hooks(Source& source) {
   const Problem& problem = source.context().problem;
@@ -139,6 +158,8 @@ void add_hooks(Source& source) {
   source.add_constant("rope_pairs", modes.rope == Rope::none ? 0 : geometry.rope_dim / 2);
   source.add_flag("rope_is_interleaved", modes.rope == Rope::interleaved);
   source.add_flag("ragged_queries", modes.q_layout == Layout::ragged);
+  source.add_flag("is_sparse", modes.sparse);
+  source.add_constant("listed_block", geometry.block);
   source.add_flag("uses_softmax", modes.normalize == Normalize::softmax);
   source.add_flag("score_can_hide", source.context().mask.score_can_hide);
   source.add_flag("has_sink", bool(hooks.sink));

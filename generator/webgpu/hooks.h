@@ -8,6 +8,12 @@ namespace attnjit::webgpu {
 /// computed once into `sequence` or a `Row`.
 void add_hooks(Source& source);
 
+/// One hook that needs neither `sequence` nor a `Row`. The signature has no result type.
+void add_function(Source& source, std::string_view signature, Expr hook);
+
+/// `rope_freq(d)`.
+void add_rope_frequencies(Source& source);
+
 /// `NAME_row(place)`: the offset of the row at a place along the outer, token and head axes.
 void add_row_offset(Source& source, std::string_view name, const Operand& operand, const TensorAccess& access);
 

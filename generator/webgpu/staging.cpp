@@ -72,7 +72,7 @@ TensorAccess reserve_copy(Context& context, int operand) {
   return copy;
 }
 
-void add_gather_steps(Context& context, int buffers) {
+void gather_smallest(Context& context, int count) {
   const Problem& problem = context.problem;
   std::vector<int> gathered;
   for (int index = 0; index < std::ssize(problem.operands); ++index) {
@@ -80,7 +80,7 @@ void add_gather_steps(Context& context, int buffers) {
     if (operand.present && operand.use == Operand::Use::input && !operand.has_rows()) gathered.push_back(index);
   }
   std::ranges::stable_sort(gathered, {}, [&](int index) { return likely_elements(problem.operand(index)); });
-  gathered.resize(static_cast<std::size_t>(std::max(buffers_wanted(problem) - buffers, 0)));
+  gathered.resize(static_cast<std::size_t>(std::max(count, 0)));
 
   for (const int index : gathered) {
     const TensorAccess copy = reserve_copy(context, index);
@@ -92,6 +92,10 @@ void add_gather_steps(Context& context, int buffers) {
         source.finish(fmt::format("gather_{}", index), ceil_div(elements, threads), threads));
     context.tensors[static_cast<std::size_t>(index)] = copy;
   }
+}
+
+void add_gather_steps(Context& context, int buffers) {
+  gather_smallest(context, buffers_wanted(context.problem) - buffers);
 }
 
 void add_summary_steps(Context& context) {

@@ -15,7 +15,10 @@ int buffers_wanted(const Problem& problem);
 /// Reserves room for a dense copy of an operand, as i32 or f32.
 TensorAccess reserve_copy(Context& context, int operand);
 
-/// Copies tensors into the workspace, the smallest first, until the rest fit in so many bindings.
+/// Copies the `count` smallest inputs without rows into the workspace, if `count` is positive.
+void gather_smallest(Context& context, int count);
+
+/// As many as it takes for the rest of an attention kernel's tensors to fit in so many bindings.
 void add_gather_steps(Context& context, int buffers);
 
 void add_summary_steps(Context& context);

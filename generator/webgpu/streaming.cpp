@@ -15,7 +15,7 @@ constexpr int loads_in_flight = 4;
 /// In the terms of streaming.wgsl.
 struct Blocking {
   Blocking(const Request& request, const Config& config)
-      : rows(RowTile::within_group(request.problem.geometry.group(), config["tile_q"])),
+      : rows(row_tile(request.problem, config["tile_q"])),
         quads(static_cast<int>(ceil_div(rows.rows(), 4))),
         threads(config["tile_k"]),
         team(config["team"]),
@@ -37,7 +37,7 @@ class StreamingFamily final : public Family {
  public:
   std::string_view name() const override { return "streaming"; }
 
-  std::string objection(const Request& request) const override { return dense_attention_objection(request.problem); }
+  std::string objection(const Request& request) const override { return one_pass_attention_objection(request.problem); }
 
   std::vector<Knob> knobs(const Request& request) const override {
     std::vector<Knob> knobs = common_knobs(request);
@@ -85,6 +85,7 @@ class StreamingFamily final : public Family {
       source.add_flag("has_teams", blocking.team > 1);
       source.add_constant("key_steps", std::min(loads_in_flight / blocking.team, blocking.depth));
       source.add_constant("value_steps", std::min(loads_in_flight, blocking.columns));
+      source.add_skeleton("weights.wgsl");
       source.add_skeleton("streaming.wgsl");
     });
   }

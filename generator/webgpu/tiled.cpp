@@ -18,7 +18,7 @@ int rounds(int pieces, int at_once) { return static_cast<int>(ceil_div(pieces, a
 /// In the terms of tiled.wgsl.
 struct Blocking {
   Blocking(const Request& request, const Config& config)
-      : rows(RowTile::within_group(request.problem.geometry.group(), config["tile_q"])),
+      : rows(row_tile(request.problem, config["tile_q"])),
         quads(config["quads"]),
         row_threads(rounds(rows.rows(), 4 * quads)),
         padded_rows(4 * quads * row_threads),
@@ -62,7 +62,7 @@ class TiledFamily final : public Family {
  public:
   std::string_view name() const override { return "tiled"; }
 
-  std::string objection(const Request& request) const override { return dense_attention_objection(request.problem); }
+  std::string objection(const Request& request) const override { return one_pass_attention_objection(request.problem); }
 
   std::vector<Knob> knobs(const Request& request) const override {
     const int most_kib = request.target.shared_bytes / 1024;
@@ -127,6 +127,7 @@ class TiledFamily final : public Family {
       source.add_constant("query_rounds", rounds(b.padded_rows * b.slice_chunks, b.threads));
       source.add_constant("key_rounds", rounds(b.tile_keys * b.slice_chunks, b.threads));
       source.add_constant("value_rounds", rounds(b.value_keys * b.values, b.threads));
+      source.add_skeleton("weights.wgsl");
       source.add_skeleton("tiled.wgsl");
     });
   }

@@ -48,12 +48,13 @@ function makeView(name, tensor, { dtype, axes, aligned }, symbols) {
   if (shape?.length !== axes.length || (tensor.strides ?? shape).length !== axes.length) {
     throw new Error(`the tensor '${name}' must have ${axes.length} axes`);
   }
-  axes.forEach(({ extent, symbol, plus, may_be_one: mayBeOne }, axis) => {
+  axes.forEach(({ extent, symbol, plus, divisor = 1, may_be_one: mayBeOne }, axis) => {
     if (!Number.isInteger(shape[axis]) || shape[axis] < (plus ?? 0)) {
       throw new Error(`axis ${axis} of the tensor '${name}' cannot be ${shape[axis]}`);
     }
     if (mayBeOne && shape[axis] === 1) return;
-    const wanted = symbol ? (symbols[symbol] ??= shape[axis] - plus) + plus : (extent ?? shape[axis]);
+    if (symbol) symbols[symbol] ??= shape[axis] - plus;
+    const wanted = symbol ? Math.floor(symbols[symbol] / divisor) + plus : (extent ?? shape[axis]);
     if (shape[axis] !== wanted) {
       throw new Error(`axis ${axis} of the tensor '${name}' must be ${wanted}, but is ${shape[axis]}`);
     }

@@ -11,6 +11,9 @@ struct Run {
 
 // The stride doubles over empty or full ground and halves elsewhere, so either costs its logarithm.
 fn find_run(start: i32) -> Run {
+#if is_sparse
+  return Run(Range(start, item.keys.end), false);
+#else
   var keys = Range(start, start);
   for (var stride = min(1, item.keys.end - start); stride > 0; stride = min(stride, item.keys.end - keys.end)) {
     let found = classify(item.first_head, item.first_head + tile_heads - 1, Range(keys.end, keys.end + stride));
@@ -27,6 +30,7 @@ fn find_run(start: i32) -> Run {
     }
   }
   return Run(keys, true);
+#end
 }
 
 // One thread searches for all.
@@ -41,7 +45,8 @@ fn next_run(thread: i32, start: i32) -> Run {
 // sequence, or on an unmapped page.
 alias KeyPlace = vec2i;
 
-fn locate_key(k_idx: i32) -> KeyPlace {
+fn locate_key(position: i32) -> KeyPlace {
+  let k_idx = key_at(position);
   let present = (sequence.first_key <= k_idx) & (k_idx < sequence.kv_len) & key_mapped(k_idx);
   return select(KeyPlace(-1, 0), KeyPlace(key_outer(k_idx), key_token(k_idx)), present);
 }
@@ -60,12 +65,13 @@ fn query_chunk(r: i32, index: i32) -> Chunk {
 }
 
 // Anything at all for an absent key, whose score is replaced.
-fn key_chunk(k_idx: i32, place: KeyPlace, index: i32) -> Chunk {
+fn key_chunk(position: i32, place: KeyPlace, index: i32) -> Chunk {
 #if pe_dim
   if index >= head_chunks { return k_pe_chunk(k_pe_row(cache_place(place)), (index - head_chunks) * chunk_size); }
 #end
   var chunk = k_chunk(k_row(cache_place(place)), index * chunk_size);
 #if has_k_scale
+  let k_idx = key_at(position);
 #unroll i chunk_size
   chunk[i / 4][i % 4] *= k_scale(item.first_head, k_idx, min(index * chunk_size + i, head_dim - 1));
 #end
@@ -73,9 +79,10 @@ fn key_chunk(k_idx: i32, place: KeyPlace, index: i32) -> Chunk {
   return chunk;
 }
 
-fn value_chunk(k_idx: i32, place: KeyPlace, index: i32) -> Chunk {
+fn value_chunk(position: i32, place: KeyPlace, index: i32) -> Chunk {
   var chunk = ${values}_chunk(${values}_row(cache_place(place)), index * chunk_size);
 #if has_v_scale
+  let k_idx = key_at(position);
 #unroll i chunk_size
   chunk[i / 4][i % 4] *= v_scale(item.first_head, k_idx, index * chunk_size + i);
 #end

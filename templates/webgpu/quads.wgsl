@@ -16,59 +16,29 @@ fn add_dots(sums: vec4f, queries: mat4x4f, key: vec4f) -> vec4f {
   return sums + queries[0] * key.x + queries[1] * key.y + queries[2] * key.z + queries[3] * key.w;
 }
 
-// Under softmax, the scores in units of log2. Otherwise the weights.
-fn exponents_of(quad: Quad, k_idx: i32, present: bool, full: bool, dots: vec4f) -> vec4f {
+fn scores_of(quad: Quad, k_idx: i32, dots: vec4f) -> vec4f {
   var scores = dots * quad.scales;
 #unroll i 4
   scores[i] = score(quad.rows[i], k_idx, scores[i]);
 #end
-#if uses_softmax
-  // The maximum also keeps the product from fusing with the subtraction to come, which must see it rounded.
-  scores = max(scores * log2_e, vec4f(hidden));
-#end
-  if !full {
-#unroll i 4
-    scores[i] = select(hidden, scores[i], mask(quad.rows[i], k_idx));
-#end
-  }
-  return select(vec4f(hidden), scores, present);
+  return scores;
 }
-
-// The greatest exponent of each row so far. It soon stops rising, so the atomics seldom run.
-var<workgroup> greatest: array<atomic<u32>, padded_rows>;
-
-// wgpu-native leaves workgroup memory as it finds it. A barrier must follow.
-fn reset_references(thread: i32) {
-  for (var r = thread; r < padded_rows; r += threads) { atomicStore(&greatest[r], ordered(initial_reference)); }
-}
-
-fn offer_references(quad: Quad, known: vec4f, exponents: vec4f) {
-  if uses_softmax && any(exponents > known) {
-#unroll i 4
-    atomicMax(&greatest[quad.numbers[i]], ordered(exponents[i]));
-#end
-  }
-}
-
-// A barrier must part this from the offers before it and after it.
-fn take_references(quad: Quad) -> vec4f {
-  var references = vec4f();
-#unroll i 4
-  references[i] = from_ordered(atomicLoad(&greatest[quad.numbers[i]]));
-#end
-  return references;
-}
-
-fn weights_of(exponents: vec4f, references: vec4f) -> vec4f {
-  return select(exponents, exp2(exponents - references), uses_softmax);
-}
-
-fn corrections(before: vec4f, after: vec4f) -> vec4f { return select(vec4f(1), exp2(before - after), uses_softmax); }
 
 // A chunk of weighted values for each row of a quad. Columns are rows.
 struct Block {
   low: mat4x4f,
   high: mat4x4f,
+}
+
+// A chunk of the queries of four consecutive rows. Here columns are elements, as `add_dots` takes them.
+fn query_block(first_row: i32, index: i32) -> Block {
+  var block = Block();
+#unroll i 4
+  let chunk = query_chunk(first_row + i, index);
+  block.low[i] = chunk[0];
+  block.high[i] = chunk[1];
+#end
+  return Block(transpose(block.low), transpose(block.high));
 }
 
 fn outer_product(weights: vec4f, values: vec4f) -> mat4x4f {

@@ -7,7 +7,6 @@
 const key_groups = threads / columns;
 const_assert tile_keys == threads && padded_rows == 4 * quads && value_chunks <= columns;
 
-// Columns are elements, as `add_dots` takes them.
 var<workgroup> queries: array<array<Block, quads>, depth_chunks>;
 var<workgroup> places: array<KeyPlace, tile_keys>;
 // The weights of each key; at the end, a chunk from each thread.
@@ -18,24 +17,18 @@ fn stage_queries(thread: i32) {
   for (var piece = thread; piece < quads * depth_chunks; piece += threads) {
     let quad = quotient(piece, depth_chunks);
     let index = remainder(piece, depth_chunks);
-    var block = Block();
-#unroll i 4
-    let chunk = query_chunk(4 * quad + i, index);
-    block.low[i] = chunk[0];
-    block.high[i] = chunk[1];
-#end
-    queries[index][quad] = Block(transpose(block.low), transpose(block.high));
+    queries[index][quad] = query_block(4 * quad, index);
   }
   workgroupBarrier();
 }
 
-// Of key `k_idx`, which is this thread's.
-fn dots_of(k_idx: i32) -> array<vec4f, quads> {
-  let member = k_idx & (team - 1);
+// Of the key at `position`, which is this thread's.
+fn dots_of(position: i32) -> array<vec4f, quads> {
+  let member = position & (team - 1);
   var keys = array<KeyPlace, team>();
   var dots = array<array<vec4f, quads>, team>();
 #unroll j team
-  keys[j] = locate_key(k_idx - member + j);
+  keys[j] = locate_key(position - member + j);
 #end
   for (var first = 0;; first += team * key_steps) {
 #unroll step key_steps
@@ -43,7 +36,7 @@ fn dots_of(k_idx: i32) -> array<vec4f, quads> {
     if depth_chunks % (team * key_steps) == 0 || index < depth_chunks {
       let blocks = queries[index];
 #unroll j team
-      let chunk = key_chunk(k_idx - member + j, keys[j], index);
+      let chunk = key_chunk(position - member + j, keys[j], index);
 #unroll i quads
       dots[j][i] = add_dots(add_dots(dots[j][i], blocks[i].low, chunk[0]), blocks[i].high, chunk[1]);
 #end

@@ -42,17 +42,45 @@ struct Range {
   end: i32,
 }
 
+// Key tiles are cut from a range of positions. Under `sparse` a tile of rows has one token, and these are in its list.
+#if is_sparse
+// An entry has this many positions: a constant, unless a block could dwarf the sequence.
+fn entry_positions() -> i32 {
+  return select(clamp(sequence.kv_len - sequence.first_key, 1, listed_block), listed_block, listed_block <= 1024);
+}
+
+fn all_positions() -> vec2i {
+  return vec2i(0, min(list_length(), quotient(int_max, entry_positions())) * entry_positions());
+}
+
+// Negative where the list has no key.
+fn key_at(position: i32) -> i32 {
+  let entry = quotient(position, entry_positions());
+  let offset = remainder(position, entry_positions());
+  let begin = listed_begin(item.first_head, tile.first_query, entry);
+  let end = listed_end(item.first_head, tile.first_query, entry);
+  return select(-1, begin + offset, (entry < list_length()) & (offset < end - begin));
+}
+#else
+fn all_positions() -> vec2i { return vec2i(sequence.first_key, sequence.kv_len); }
+fn key_at(position: i32) -> i32 { return position; }
+#end
+
 fn all_key_tiles() -> Range {
-  let begin = quotient(sequence.first_key, tile_keys);
+  let begin = quotient(all_positions().x, tile_keys);
   let has_pairs = tile_queries().x <= tile_queries().y && sequence.first_key < sequence.kv_len;
-  return Range(begin, select(begin, ceil_div(sequence.kv_len, tile_keys), has_pairs));
+  return Range(begin, select(begin, ceil_div(all_positions().y, tile_keys), has_pairs));
 }
 
 // By the mask alone: keys that are outside the sequence or unmapped are hidden where they are located.
 fn classify(h_lo: i32, h_hi: i32, keys: Range) -> i32 {
+#if is_sparse
+  return tile_partial;
+#else
   let k_lo = max(keys.begin * tile_keys, sequence.first_key);
   let k_hi = i32(min(u32(keys.end) * u32(tile_keys), u32(sequence.kv_len))) - 1;
   return classify_tile(h_lo, h_hi, tile_queries().x, tile_queries().y, k_lo, k_hi);
+#end
 }
 
 // The fields that the schedule step records of each token tile. Its parts are consecutive among all parts.

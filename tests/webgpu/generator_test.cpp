@@ -62,6 +62,14 @@ TEST_CASE("default configs keep to a browser's limits on a device that has more"
   }
 }
 
+TEST_CASE("so do those of lists, sparsemax and the other kinds") {
+  for (const char* spec : {"sparse = true", "normalize = sparsemax", "kind = indexer\ntop_k = 2048\nblock = 3",
+                           "kind = compressor\nblock = 4\noverlap = true", "kind = merge", "kind = append"}) {
+    INFO(spec);
+    check_default_is_portable(Spec::parse(spec), "heads=128,kv_heads=1,head_dim=1024", false);
+  }
+}
+
 TEST_CASE("any number of tensors fits in eight bindings, and the tuner may bind more") {
   std::string text = "pe_dim = 64\nq_layout = ragged\nkv_layout = paged\n";
   std::string score = "score = s";

@@ -4,7 +4,6 @@ import functools
 import json
 import os
 import queue
-import re
 import runpy
 import shutil
 import signal
@@ -20,8 +19,12 @@ ROOT = Path(__file__).parents[2]
 PROGRAM = Path(os.environ.get("ATTNJIT_BUILD", ROOT / "build/release")) / "bin/attnjit"
 CHROMIUM = shutil.which("chromium")
 FULL = bool(os.environ.get("ATTNJIT_FULL"))
-WITHOUT_KERNELS = re.compile(r"^(kind *= *(?!attention)\w|sparse *= *true|normalize *= *sparsemax)", re.MULTILINE)
-BUILT_IN = sorted(path.stem for path in ROOT.glob("specs/*.attn") if not WITHOUT_KERNELS.search(path.read_text()))
+BUILT_IN = sorted(path.stem for path in ROOT.glob("specs/*.attn"))
+# Between them, every branch of append.wgsl.
+APPENDS = {
+    "deepseek-v32-mla": [],
+    "qwen3": ["-Dk_dtype=q8_0", "-Dv_dtype=q4_0", "-Dk_norm=2", "-Drope=half"],
+}
 FLAGS = [
     *("--headless=new", "--enable-unsafe-webgpu", "--disable-quic", "--no-first-run", "--no-proxy-server"),
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
@@ -36,12 +39,16 @@ SPECS = {
     + "tensor doc: int[batch, kv_len]\nhead_dim = 18\nvalue_dim = 7\nrope = half\nq_norm = 2\nsink = t0[h]\n"
     + "score = 5 * tanh(s * 40) + t1[h] * sin(k) + t2[h] + t3[h] + t4[h] + t5[h] if k % 9 != 3 else -inf\n"
     + "mask = doc[b, q] == doc[b, k]",
+    "sparsemax": "head_dim = 16\nnormalize = sparsemax\nmask = k <= q",
+    "compressor": "kind = compressor\nblock = 4\noverlap = true\nhead_dim = 20",
     "paged": "head_dim = 32\nkv_layout = paged\nmask = k <= q",
 }
 # The spec, its queries and keys, and the target.
 CASES = {
     "window": ("window", 48, 48, "wgsl"),
     "crowded": ("crowded", 40, 70, "wgsl"),
+    "sparsemax": ("sparsemax", 3, 200, "wgsl"),
+    "compressor": ("compressor", 23, 23, "wgsl"),
     "split": ("paged", 1, 1100, "wgsl"),
     "subgroups": ("paged", 2, 600, "wgsl:subgroups"),
 }
@@ -90,6 +97,10 @@ def outcome(tmp_path_factory):
                 subprocess.run([PROGRAM, "emit", spec, "--target", "wgsl", "--shape", shape, "-o", folder], check=True)
                 # A pipeline also goes through the driver's compiler, which takes far longer than the browser's.
                 jobs.append(("compile" if FULL else "validate", folder.name))
+        for spec, options in APPENDS.items():
+            command = [PROGRAM, "emit", spec, "-Dkind=append", *options, "--target", "wgsl"]
+            subprocess.run([*command, "-o", site / f"{spec}-append"], check=True)
+            jobs.append(("compile", f"{spec}-append"))
     example["add_page"](site, ["window"])
     shutil.copy(Path(__file__).with_name("driver.js"), site)
     with (site / "index.html").open("a") as index:
@@ -105,11 +116,16 @@ def outcome(tmp_path_factory):
     return value_of
 
 
-def test_every_built_in_spec_of_dense_attention_compiles(outcome):
+def test_every_built_in_spec_compiles(outcome):
     assert len(BUILT_IN) > 30
     for spec in BUILT_IN:
         for phase in ("prefill", "decode"):
             outcome(f"{'compile' if FULL else 'validate'} {spec}-{phase}")
+
+
+@pytest.mark.parametrize("spec", APPENDS)
+def test_append_compiles(outcome, spec):
+    outcome(f"compile {spec}-append")
 
 
 @pytest.mark.parametrize("name", CASES)
