@@ -12,15 +12,24 @@ namespace attnjit::webgpu {
 namespace {
 
 constexpr int threads = 128;
+constexpr int long_axis = 4096;
 
 /// A guess at an operand's elements, since its extents are not known until launch.
 double likely_elements(const Operand& operand) {
   double elements = 1;
   for (const Axis& axis : operand.axes) {
     const bool batch = axis.rule == Axis::Rule::symbol && axis.symbol == Symbol::batch;
-    elements *= axis.rule == Axis::Rule::fixed ? static_cast<double>(axis.extent) : batch ? 16 : 4096;
+    elements *= axis.rule == Axis::Rule::fixed ? static_cast<double>(axis.extent) : batch ? 16 : long_axis;
   }
   return elements;
+}
+
+/// Of copying an operand. A sparse kernel reads its lists anyway, but should not copy what grows with the cache.
+double copying_cost(const Problem& problem, const Operand& operand) {
+  const double cost = likely_elements(operand);
+  if (!problem.modes().sparse) return cost;
+  if (operand.name == "indices") return long_axis - 2;
+  return operand.name == "page_table" ? long_axis - 1 : cost;
 }
 
 /// What gather.wgsl and summarise.wgsl know of the tensor that they read, cut into cells, and of where they write.
@@ -79,7 +88,7 @@ void gather_smallest(Context& context, int count) {
     const Operand& operand = problem.operand(index);
     if (operand.present && operand.use == Operand::Use::input && !operand.has_rows()) gathered.push_back(index);
   }
-  std::ranges::stable_sort(gathered, {}, [&](int index) { return likely_elements(problem.operand(index)); });
+  std::ranges::stable_sort(gathered, {}, [&](int index) { return copying_cost(problem, problem.operand(index)); });
   gathered.resize(static_cast<std::size_t>(std::max(count, 0)));
 
   for (const int index : gathered) {

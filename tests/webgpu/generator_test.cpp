@@ -85,6 +85,19 @@ TEST_CASE("any number of tensors fits in eight bindings, and the tuner may bind 
   CHECK(std::ranges::any_of(candidates, [](const Candidate& each) { return each.config["buffers"] == 32; }));
 }
 
+TEST_CASE("a sparse kernel that is short of bindings copies its lists, and not the scales of the whole cache") {
+  const Target target = webgpu::browser_target(false);
+  const Problem problem = make_problem(Spec::load("deepseek-v32-mla"), {}, Lengths::equal, target.row_alignment);
+  const Request request{problem, target, Phase::decode};
+  const Candidate candidate = list_candidates(request).front();
+  const Program program = candidate.family->build(request, candidate.config);
+  const auto copies = [&](const char* name) {
+    return std::ranges::count(program.steps, fmt::format("gather_{}", problem.index_of(name)), &Step::name);
+  };
+  CHECK(copies("indices") == 1);
+  CHECK(copies("scales") == 0);
+}
+
 TEST_CASE("a config beyond the device is refused with its cause") {
   const Target target = webgpu::browser_target(false);
   const Problem problem = make_problem(Spec::load("causal"), {}, Lengths::equal, target.row_alignment);
