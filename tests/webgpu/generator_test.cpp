@@ -62,6 +62,14 @@ TEST_CASE("default configs keep to a browser's limits on a device that has more"
   }
 }
 
+TEST_CASE("so do those of lists, sparsemax and the other kinds") {
+  for (const char* spec : {"sparse = true", "normalize = sparsemax", "kind = indexer\ntop_k = 2048\nblock = 3",
+                           "kind = compressor\nblock = 4\noverlap = true", "kind = merge", "kind = append"}) {
+    INFO(spec);
+    check_default_is_portable(Spec::parse(spec), "heads=128,kv_heads=1,head_dim=1024", false);
+  }
+}
+
 TEST_CASE("any number of tensors fits in eight bindings, and the tuner may bind more") {
   std::string text = "pe_dim = 64\nq_layout = ragged\nkv_layout = paged\n";
   std::string score = "score = s";
@@ -75,6 +83,19 @@ TEST_CASE("any number of tensors fits in eight bindings, and the tuner may bind 
   const Problem problem = make_problem(spec, {}, Lengths::equal, target.row_alignment);
   const std::vector<Candidate> candidates = list_candidates({problem, target, Phase::prefill});
   CHECK(std::ranges::any_of(candidates, [](const Candidate& each) { return each.config["buffers"] == 32; }));
+}
+
+TEST_CASE("a sparse kernel that is short of bindings copies its lists, and not the scales of the whole cache") {
+  const Target target = webgpu::browser_target(false);
+  const Problem problem = make_problem(Spec::load("deepseek-v32-mla"), {}, Lengths::equal, target.row_alignment);
+  const Request request{problem, target, Phase::decode};
+  const Candidate candidate = list_candidates(request).front();
+  const Program program = candidate.family->build(request, candidate.config);
+  const auto copies = [&](const char* name) {
+    return std::ranges::count(program.steps, fmt::format("gather_{}", problem.index_of(name)), &Step::name);
+  };
+  CHECK(copies("indices") == 1);
+  CHECK(copies("scales") == 0);
 }
 
 TEST_CASE("a config beyond the device is refused with its cause") {
