@@ -68,7 +68,9 @@ std::span<const Family* const> families_of(const Target& target) {
   static const std::array metal_families = {
       &metal::tensor_family(),    &metal::simdgroup_family(), &metal::vector_family(), &metal::portable_family(),
       &metal::sparsemax_family(), &metal::indexer_family(),   &metal::rowwise_family()};
-  static const std::array webgpu_families = {&webgpu::tiled_family(), &webgpu::streaming_family()};
+  static const std::array webgpu_families = {&webgpu::tiled_family(), &webgpu::streaming_family(),
+                                             &webgpu::indexer_family(), &webgpu::sparsemax_family(),
+                                             &webgpu::rowwise_family()};
   if (target.api == Target::Api::metal) return metal_families;
   if (target.api == Target::Api::cpu) return cpu_families;
   if (target.api == Target::Api::webgpu) return webgpu_families;
