@@ -116,8 +116,8 @@ TEST_CASE("built-in specs compile for tensor cores") {
     for (std::size_t turn = 0; turn < static_cast<std::size_t>(rounds(1, 2 * capabilities.size())); ++turn) {
       const std::size_t pick = i + turn;
       const Phase phase = pick / capabilities.size() % 2 == 0 ? Phase::prefill : Phase::decode;
-      const Compiled compiled =
-          compile_default(names[i], {}, "", capabilities[pick % capabilities.size()], phase, i % 5 == 0 || !has_products);
+      const Compiled compiled = compile_default(names[i], {}, "", capabilities[pick % capabilities.size()], phase,
+                                                i % 5 == 0 || !has_products);
       CHECK_MESSAGE(occurrences("mma", compiled.family) == (has_products ? 1 : 0), compiled.description);
     }
   }

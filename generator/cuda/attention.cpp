@@ -1,61 +1,6 @@
 #include "generator/cuda/attention.h"
 
-#include <algorithm>
-
-#include "generator/cuda/hooks.h"
-#include "support/arithmetic.h"
-#include "support/errors.h"
-
 namespace attnjit::cuda {
-namespace {
-
-constexpr int schedule_record_bytes = 20;
-constexpr int schedule_threads = 256;
-
-void add_summary_step(Context& context, std::size_t index) {
-  const Summary& summary = context.mask.summaries[index];
-  const TensorAccess& tensor = context.tensors[static_cast<std::size_t>(summary.tensor)];
-  const TensorAccess& grid = context.tensors[context.problem.operands.size() + index];
-  const Type type = context.problem.definition->tensors[static_cast<std::size_t>(summary.tensor)].type;
-  const bool real = type == Type::real;
-  const std::string name = fmt::format("summarise_{}", index);
-
-  Source source(context);
-  std::string axes;
-  bool whole_axis = false;
-  for (std::size_t axis = 0; axis < summary.cell.size(); ++axis) {
-    const std::string extent = source.size(max(tensor.extents[axis], 1));
-    const std::string stride = source.size(tensor.strides[axis]);
-    const bool whole = summary.cell[axis] == Summary::whole_axis;
-    axes += fmt::format("{{{}, {}, {}, {}}}, ", extent, stride, whole ? extent : std::to_string(summary.cell[axis]),
-                        source.size(grid.extents[axis]));
-    whole_axis = whole_axis || whole;
-  }
-  source.add_constant("summary_rank", static_cast<int>(summary.cell.size()));
-  source.add_flag("summarises_floats", real);
-  source.add_accessor("summary_memory", grid.address);
-  source.add(fmt::format("#define SUMMARISE {}\nusing Summarised = {};\n", name, real ? "float" : "int"));
-  source.add(fmt::format(
-      "DEVICE SummaryAxes<summary_rank> summary_axes(const Arguments& arguments) {{ return {{{{{}}}}}; }}\n", axes));
-  source.add(fmt::format("DEVICE Summarised read_summarised(const Arguments& arguments, i64 offset) {{ return {}; }}\n",
-                         source.read(summary.tensor, type, "offset")));
-  source.add_skeleton("summarise.cuh");
-  context.program.steps.push_back(source.finish(name, grid.elements() / int{Summary::fields}, whole_axis ? 512 : 128));
-}
-
-/// How many head tiles should run together, for one sequence's keys and values to stay in the second-level cache.
-Size section_head_tiles(const Problem& problem, const Tiling& tiling) {
-  constexpr std::int64_t resident_bytes = std::int64_t{16} << 20;
-  const Geometry& geometry = problem.geometry;
-  const Layout layout = problem.modes().kv_layout;
-  const Size room = layout == Layout::paged ? Size(Symbol::table) * geometry.page_size : Size(Symbol::kv_tokens);
-  const bool is_shared = layout == Layout::ragged || (layout == Layout::paged && problem.flat_page_table);
-  const Size keys = max(is_shared ? room / Symbol::batch : room, 1);
-  const Size kv_heads = Size(resident_bytes / 2 / (geometry.head_dim + geometry.value_dim)) / keys;
-  return min(max(kv_heads, 1), geometry.kv_heads) * (tiling.head_tiles / geometry.kv_heads);
-}
-
-}  // namespace
 
 RowTile row_tile(const Problem& problem, int heads, int rows) {
   const RowTile tile = RowTile::within_group(heads, rows);
@@ -66,74 +11,7 @@ bool has_one_token(const Request& request) { return request.phase == Phase::deco
 
 Program build_attention(const Request& request, const Config& config, const std::string& name,
                         const AttentionShape& shape, const std::function<void(Source&)>& add_kernel) {
-  Context context(request, {shape.rows.heads, shape.rows.tokens, shape.tile_keys});
-  Program& program = context.program;
-  for (std::size_t index = 0; index < context.mask.summaries.size(); ++index) add_summary_step(context, index);
-
-  const Tiling tiling(request.problem, shape.rows);
-  const Splitting splitting(request, config, tiling);
-  const std::int64_t softmax_bytes = std::int64_t{shape.rows.rows()} * (request.problem.geometry.value_dim + 2) * 4;
-  const std::int64_t slot_bytes =
-      tiling.head_tiles * (shape.own_merge.add_kernel ? shape.own_merge.state_bytes : softmax_bytes);
-  const Size partials = program.reserve(splitting.slots * slot_bytes);
-  const Size schedule = program.reserve(splitting.enabled ? tiling.token_tiles * schedule_record_bytes : 0);
-  const Size counter = program.reserve(shape.is_persistent ? sizeof(std::uint64_t) : 0);
-
-  const Size has_rows = less(0, tiling.token_tiles);
-  const Size scheduled_items = splitting.scheduled * has_rows * splitting.parts * tiling.head_tiles;
-  const Size items = scheduled_items + less(splitting.scheduled, 1) * tiling.row_tiles();
-  const Size blocks = shape.is_persistent ? min(items, request.target.workers) : items;
-  const Size draws_items = shape.is_persistent ? less(request.target.workers, items) : 0;
-
-  const auto add_step = [&](const std::string& entry, const Size& grid, int threads, int shared_bytes,
-                            const std::function<void(Source&)>& add_rest) {
-    Source source(context);
-    add_hooks(source);
-    source.add("\n");
-    source.add_constant("tile_tokens", shape.rows.tokens);
-    source.add_constant("tile_heads", shape.rows.heads);
-    source.add_constant("tile_keys", shape.tile_keys);
-    // Negative indices keep words apart whose values happen to be equal, so that no device or config changes the text.
-    int unique = 0;
-    for (const auto& [accessor, size] : std::initializer_list<std::pair<const char*, Size>>{
-             {"batch", Symbol::batch},
-             {"q_tokens", Symbol::q_tokens},
-             {"least_span", Symbol::least_span},
-             {"most_span", Symbol::most_span},
-             {"token_tiles", tiling.token_tiles},
-             {"section_head_tiles", section_head_tiles(request.problem, tiling)},
-             {"draws_items", draws_items},
-             {"is_scheduled", splitting.scheduled},
-             {"wanted_parts", splitting.wanted_parts}}) {
-      source.add_accessor(accessor, {Argument::Kind::size, --unique, size});
-    }
-    source.add_accessor("partial_memory", {Argument::Kind::scratch, --unique, partials});
-    source.add_accessor("schedule_memory", {Argument::Kind::scratch, --unique, schedule});
-    source.add_accessor("counter_memory", {Argument::Kind::scratch, --unique, counter});
-    source.add_skeleton("work.cuh");
-    source.add_skeleton("output.cuh");
-    add_rest(source);
-    program.steps.push_back(source.finish(entry, grid, threads, shared_bytes));
-    program.steps.back().admits_next = request.target.compute_capability >= 90 && entry != "merge";
-  };
-
-  if (splitting.enabled || shape.is_persistent) {
-    add_step("schedule", max(splitting.scheduled * has_rows, draws_items), schedule_threads, 0, [&](Source& source) {
-      source.add(fmt::format("static_assert(sizeof(TileSchedule) == {});\n", schedule_record_bytes));
-      source.add_constant("least_part_tiles", static_cast<int>(ceil_div(Splitting::least_part_keys, shape.tile_keys)));
-      source.add_constant("fixed_part_tiles", static_cast<int>(ceil_div(splitting.fixed_keys, shape.tile_keys)));
-      source.add_constant("most_fixed_parts", Splitting::most_fixed_parts);
-      source.add_skeleton("schedule.cuh");
-    });
-  }
-  add_step(name, blocks, shape.threads, shape.shared_bytes, add_kernel);
-  if (splitting.enabled && shape.own_merge.add_kernel) {
-    add_step("merge", scheduled_items, shape.threads, shape.shared_bytes, shape.own_merge.add_kernel);
-  } else if (splitting.enabled) {
-    const int merge_threads = 32 * std::clamp(shape.rows.heads / 4, 4, 16);
-    add_step("merge", scheduled_items, merge_threads, 0, [](Source& source) { source.add_skeleton("merge.cuh"); });
-  }
-  return std::move(program);
+  return cxx::build_attention(language(), request, config, name, shape, add_kernel);
 }
 
 }  // namespace attnjit::cuda

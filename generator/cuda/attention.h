@@ -3,25 +3,12 @@
 #include <functional>
 #include <string>
 
-#include "generator/cuda/source.h"
-#include "generator/kernel/splitting.h"
-
-// The steps around every CUDA family's kernel: summaries and the schedule before it, and the merge after it.
+#include "generator/cuda/language.h"
+#include "generator/cxx/attention.h"
 
 namespace attnjit::cuda {
 
-struct AttentionShape {
-  RowTile rows;
-  int tile_keys;
-  int threads;
-  int shared_bytes;
-  bool is_persistent = false;  ///< One block for each multiprocessor draws work items until there are none.
-  /// For a kernel whose parts leave something other than softmax states. Its merge gets the same threads and memory.
-  struct {
-    std::int64_t state_bytes = 0;  ///< Of a work item.
-    std::function<void(Source&)> add_kernel;
-  } own_merge{};
-};
+using cxx::AttentionShape;
 
 /// At most `rows` rows, of at most `heads` heads of one group. Under `sparse` each token has keys of its own.
 RowTile row_tile(const Problem& problem, int heads, int rows);
@@ -29,7 +16,6 @@ RowTile row_tile(const Problem& problem, int heads, int rows);
 /// Whether the rows that matter in a tile are those of a single token.
 bool has_one_token(const Request& request);
 
-/// `add_kernel` adds the family's constants and skeletons, whose entry point is `name`.
 Program build_attention(const Request& request, const Config& config, const std::string& name,
                         const AttentionShape& shape, const std::function<void(Source&)>& add_kernel);
 

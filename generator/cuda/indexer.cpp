@@ -59,8 +59,8 @@ void add_top_k(Source& source, const IndexerBlocking& blocking) {
   source.add_flag("has_scores", problem.has("scores"));
   add_list_entry(source, "indices", "int");
   add_list_entry(source, "scores", "float");
-  source.add_skeleton("block_reduction.cuh");
-  source.add_skeleton("top_k.cuh");
+  source.add_skeleton("block_reduction");
+  source.add_skeleton("top_k");
 }
 
 class IndexerFamily final : public Family {
@@ -102,7 +102,7 @@ class IndexerFamily final : public Family {
     AttentionShape shape{{1, geometry.group()}, blocking.threads, blocking.threads, blocking.shared_bytes};
     shape.own_merge = {8 * (std::int64_t{geometry.top_k} + 1), [&](Source& source) {
                          add_top_k(source, blocking);
-                         source.add_skeleton("indexer_merge.cuh");
+                         source.add_skeleton("indexer_merge");
                        }};
     return build_attention(request, config, std::string(name()), shape, [&](Source& source) {
       ExprPrinter printer = source.printer();
@@ -113,7 +113,7 @@ class IndexerFamily final : public Family {
       add_top_k(source, blocking);
       add_totals(source, blocking);
       source.add(fmt::format("#define INDEXER {}\n", name()));
-      source.add_skeleton("indexer.cuh");
+      source.add_skeleton("indexer");
     });
   }
 
@@ -121,11 +121,11 @@ class IndexerFamily final : public Family {
   void add_totals(Source& source, const IndexerBlocking& blocking) const {
     if (on_tensor_cores_) {
       add_tensor_core_skeletons(source, {.decoding_batch = 16});
-      source.add_skeleton("block_loads.cuh");
-      source.add_skeleton("indexer_mma_totals.cuh");
+      source.add_skeleton("block_loads");
+      source.add_skeleton("indexer_mma_totals");
     } else {
       add_key_scores(source, blocking.chunk_heads, blocking.resident_heads);
-      source.add_skeleton("indexer_totals.cuh");
+      source.add_skeleton("indexer_totals");
     }
   }
 

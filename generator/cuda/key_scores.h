@@ -1,6 +1,6 @@
 #pragma once
 
-#include "generator/cuda/source.h"
+#include "generator/cuda/language.h"
 
 // For the families that choose among a row's scores, which key_scores.cuh computes in plain f32.
 
@@ -15,7 +15,7 @@ inline Knob warps_knob() { return {"warps", {4, 8, 2}, 8}; }
 inline void add_key_scores(Source& source, int chunk_heads, int resident_heads) {
   source.add_constant("chunk_heads", chunk_heads);
   source.add_constant("resident_heads", resident_heads);
-  for (const char* skeleton : {"queries.cuh", "float_queries.cuh", "key_scores.cuh"}) source.add_skeleton(skeleton);
+  for (const char* skeleton : {"queries", "float_queries", "key_scores"}) source.add_skeleton(skeleton);
 }
 
 }  // namespace attnjit::cuda

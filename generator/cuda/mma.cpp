@@ -177,9 +177,9 @@ class MmaFamily final : public Family {
           source.add_constant("occupancy", blocking.occupancy);
           source.add_flag("queries_in_registers", blocking.holds_queries);
           add_tensor_core_skeletons(source, {.decoding_batch = blocking.matrix_registers() < 96 ? 16 : 8});
-          source.add_skeleton("block_loads.cuh");
-          source.add_skeleton("mma_pipeline.cuh");
-          source.add_skeleton("mma.cuh");
+          source.add_skeleton("block_loads");
+          source.add_skeleton("mma_pipeline");
+          source.add_skeleton("mma");
         });
   }
 

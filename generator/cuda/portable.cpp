@@ -70,9 +70,9 @@ class PortableFamily final : public Family {
     return build_attention(request, config, "portable",
                            {blocking.rows, tile_keys, 32 * blocking.warps, blocking.shared_bytes}, [&](Source& source) {
                              source.add_constant("slice_width", blocking.slice);
-                             source.add_skeleton("queries.cuh");
-                             source.add_skeleton("float_queries.cuh");
-                             source.add_skeleton("portable.cuh");
+                             source.add_skeleton("queries");
+                             source.add_skeleton("float_queries");
+                             source.add_skeleton("portable");
                            });
   }
 };

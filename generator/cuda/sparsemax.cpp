@@ -44,9 +44,9 @@ class SparsemaxFamily final : public Family {
   Program build(const Request& request, const Config& config) const override {
     const AttentionShape shape = sparsemax_shape(request, config);
     return build_attention(request, config, "sparsemax", shape, [&](Source& source) {
-      source.add_skeleton("block_reduction.cuh");
+      source.add_skeleton("block_reduction");
       add_key_scores(source, shape.rows.heads, shape.rows.heads);
-      source.add_skeleton("sparsemax.cuh");
+      source.add_skeleton("sparsemax");
     });
   }
 };

@@ -56,8 +56,7 @@ void add_tensor_core_skeletons(Source& source, const TensorCoreOptions& options)
   source.add_flag("decodes_values", decodes_values(problem));
   source.add_flag("keys_are_aligned", is_aligned(problem, "k"));
   source.add_flag("values_are_aligned", is_aligned(problem, "v"));
-  for (const char* skeleton : {"queries.cuh", "tensor_cores.cuh", "decoding.cuh", "softmax.cuh"})
-    source.add_skeleton(skeleton);
+  for (const char* skeleton : {"queries", "tensor_cores", "decoding", "softmax"}) source.add_skeleton(skeleton);
 }
 
 }  // namespace attnjit::cuda

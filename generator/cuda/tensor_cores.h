@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "generator/cuda/source.h"
+#include "generator/cuda/language.h"
 
 // What the families on tensor cores have in common.
 

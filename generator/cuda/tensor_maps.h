@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "generator/cuda/source.h"
+#include "generator/cuda/language.h"
 
 namespace attnjit::cuda {
 

@@ -61,10 +61,10 @@ void add_kernel(Source& source, const Blocking& blocking, const Config& config, 
   value_columns.erase(0);
   source.add(wgmma_functions(blocking.keys_stay_e4m3 ? Format::e4m3 : problem.dtype, blocking.tile_keys, problem.dtype,
                              value_columns));
-  for (const char* skeleton : {"hopper.cuh", "wgmma_rings.cuh", "wgmma_loads.cuh", "wgmma_producer.cuh",
-                               "wgmma_e4m3.cuh", "wgmma_consumer.cuh"})
+  for (const char* skeleton :
+       {"hopper", "wgmma_rings", "wgmma_loads", "wgmma_producer", "wgmma_e4m3", "wgmma_consumer"})
     source.add_skeleton(skeleton);
-  source.add_skeleton(name + ".cuh");
+  source.add_skeleton(name);
 }
 
 class WgmmaFamily final : public Family {

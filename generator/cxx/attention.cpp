@@ -1,5 +1,7 @@
 #include "generator/cxx/attention.h"
 
+#include <algorithm>
+
 #include "generator/cxx/hooks.h"
 #include "support/arithmetic.h"
 #include "support/errors.h"
@@ -9,7 +11,6 @@ namespace {
 
 constexpr int schedule_record_bytes = 20;
 constexpr int schedule_threads = 256;
-constexpr int merge_threads = 128;
 
 void add_summary_step(const Language& language, Context& context, std::size_t index) {
   const Summary& summary = context.mask.summaries[index];
@@ -40,6 +41,18 @@ void add_summary_step(const Language& language, Context& context, std::size_t in
   context.program.steps.push_back(source.finish(name, grid.elements() / int{Summary::fields}, whole_axis ? 512 : 128));
 }
 
+/// How many head tiles should run together, for one sequence's keys and values to stay in the second-level cache.
+Size section_head_tiles(const Problem& problem, const Tiling& tiling) {
+  constexpr std::int64_t resident_bytes = std::int64_t{16} << 20;
+  const Geometry& geometry = problem.geometry;
+  const Layout layout = problem.modes().kv_layout;
+  const Size room = layout == Layout::paged ? Size(Symbol::table) * geometry.page_size : Size(Symbol::kv_tokens);
+  const bool is_shared = layout == Layout::ragged || (layout == Layout::paged && problem.flat_page_table);
+  const Size keys = max(is_shared ? room / Symbol::batch : room, 1);
+  const Size kv_heads = Size(resident_bytes / 2 / (geometry.head_dim + geometry.value_dim)) / keys;
+  return min(max(kv_heads, 1), geometry.kv_heads) * (tiling.head_tiles / geometry.kv_heads);
+}
+
 }  // namespace
 
 Program build_attention(const Language& language, const Request& request, const Config& config, const std::string& name,
@@ -56,6 +69,13 @@ Program build_attention(const Language& language, const Request& request, const 
       tiling.head_tiles * (shape.own_merge.add_kernel ? shape.own_merge.state_bytes : softmax_bytes);
   const Size partials = program.reserve(splitting.slots * slot_bytes);
   const Size schedule = program.reserve(splitting.enabled ? tiling.token_tiles * schedule_record_bytes : 0);
+  const Size counter = program.reserve(shape.is_persistent ? sizeof(std::uint64_t) : 0);
+
+  const Size has_rows = less(0, tiling.token_tiles);
+  const Size scheduled_items = splitting.scheduled * has_rows * splitting.parts * tiling.head_tiles;
+  const Size items = scheduled_items + less(splitting.scheduled, 1) * tiling.row_tiles();
+  const Size blocks = shape.is_persistent ? min(items, request.target.workers) : items;
+  const Size draws_items = shape.is_persistent ? less(request.target.workers, items) : 0;
 
   const auto add_step = [&](const std::string& entry, const Size& grid, int threads, int shared_bytes,
                             const std::function<void(Source&)>& add_rest) {
@@ -67,28 +87,30 @@ Program build_attention(const Language& language, const Request& request, const 
     source.add_constant("tile_keys", shape.tile_keys);
     // Negative indices keep words apart whose values happen to be equal, so that no device or config changes the text.
     int unique = 0;
-    for (const auto& [accessor, size] :
-         std::initializer_list<std::pair<const char*, Size>>{{"batch", Symbol::batch},
-                                                             {"q_tokens", Symbol::q_tokens},
-                                                             {"least_span", Symbol::least_span},
-                                                             {"most_span", Symbol::most_span},
-                                                             {"token_tiles", tiling.token_tiles},
-                                                             {"is_scheduled", splitting.scheduled},
-                                                             {"wanted_parts", splitting.wanted_parts}}) {
+    for (const auto& [accessor, size] : std::initializer_list<std::pair<const char*, Size>>{
+             {"batch", Symbol::batch},
+             {"q_tokens", Symbol::q_tokens},
+             {"least_span", Symbol::least_span},
+             {"most_span", Symbol::most_span},
+             {"token_tiles", tiling.token_tiles},
+             {"section_head_tiles", section_head_tiles(request.problem, tiling)},
+             {"draws_items", draws_items},
+             {"is_scheduled", splitting.scheduled},
+             {"wanted_parts", splitting.wanted_parts}}) {
       source.add_accessor(accessor, {Argument::Kind::size, --unique, size});
     }
     source.add_accessor("partial_memory", {Argument::Kind::scratch, --unique, partials});
     source.add_accessor("schedule_memory", {Argument::Kind::scratch, --unique, schedule});
+    source.add_accessor("counter_memory", {Argument::Kind::scratch, --unique, counter});
     source.add_skeleton("work");
     source.add_skeleton("output");
     add_rest(source);
     program.steps.push_back(source.finish(entry, grid, threads, shared_bytes));
+    program.steps.back().admits_next = request.target.compute_capability >= 90 && entry != "merge";
   };
 
-  const Size has_rows = less(0, tiling.token_tiles);
-  const Size scheduled_blocks = splitting.scheduled * has_rows * splitting.parts * tiling.head_tiles;
-  if (splitting.enabled) {
-    add_step("schedule", splitting.scheduled * has_rows, schedule_threads, 0, [&](Source& source) {
+  if (splitting.enabled || shape.is_persistent) {
+    add_step("schedule", max(splitting.scheduled * has_rows, draws_items), schedule_threads, 0, [&](Source& source) {
       source.add(fmt::format("static_assert(sizeof(TileSchedule) == {});\n", schedule_record_bytes));
       source.add_constant("least_part_tiles", static_cast<int>(ceil_div(Splitting::least_part_keys, shape.tile_keys)));
       source.add_constant("fixed_part_tiles", static_cast<int>(ceil_div(splitting.fixed_keys, shape.tile_keys)));
@@ -96,12 +118,12 @@ Program build_attention(const Language& language, const Request& request, const 
       source.add_skeleton("schedule");
     });
   }
-  add_step(name, scheduled_blocks + less(splitting.scheduled, 1) * tiling.row_tiles(), shape.threads,
-           shape.shared_bytes, add_kernel);
+  add_step(name, blocks, shape.threads, shape.shared_bytes, add_kernel);
   if (splitting.enabled && shape.own_merge.add_kernel) {
-    add_step("merge", scheduled_blocks, shape.threads, shape.shared_bytes, shape.own_merge.add_kernel);
+    add_step("merge", scheduled_items, shape.threads, shape.shared_bytes, shape.own_merge.add_kernel);
   } else if (splitting.enabled) {
-    add_step("merge", scheduled_blocks, merge_threads, 0, [](Source& source) { source.add_skeleton("merge"); });
+    const int merge_threads = 32 * std::clamp(shape.rows.heads / 4, 4, 16);
+    add_step("merge", scheduled_items, merge_threads, 0, [](Source& source) { source.add_skeleton("merge"); });
   }
   return std::move(program);
 }

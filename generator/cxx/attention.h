@@ -20,7 +20,8 @@ struct AttentionShape {
   RowTile rows;
   int tile_keys;
   int threads;
-  int shared_bytes = 0;  ///< What the launch provides, beyond what the kernel declares.
+  int shared_bytes = 0;        ///< What the launch provides, beyond what the kernel declares.
+  bool is_persistent = false;  ///< One work group for each multiprocessor draws items until there are none.
   OwnMerge own_merge{};
 };
 

@@ -4,6 +4,7 @@
 
 #include <fmt/ranges.h>
 
+#include "generator/kernel/logit.h"
 #include "generator/language/settings.h"
 #include "support/errors.h"
 
@@ -43,7 +44,12 @@ class HookPrinter {
     function("v_scale", "int h, int k_idx, int d", hooks_.v_scale, Given::sequence);
     function("scale", "", hooks_.scale, Given::row);
     function("score", "int k_idx, float s", hooks_.score, Given::row);
+    const Logit logit(source_->context().problem, hooks_);
+    function("logit_core", "int k_idx, float s", logit.core, Given::row);
+    function("logit_factor", "", graph_.real(logit.factor.value_or(1)), Given::nothing);
+    source_->add_flag("has_logit_factor", logit.factor.has_value());
     function("mask", "int k_idx", hooks_.mask, Given::row);
+    if (!source_->language().shuffle.empty()) print_mask_by_key();
     function("out_scale", "int d", hooks_.out_scale, Given::row);
     // A skeleton names every hook, but an idle one may read tensors that were not passed.
     const bool rope = source_->context().problem.modes().rope != Rope::none;
@@ -70,6 +76,27 @@ class HookPrinter {
 
  private:
   enum class Given : std::uint8_t { nothing, sequence, row };
+
+  /// What the mask reads of a key alone, one lane can load for the whole warp.
+  void print_mask_by_key() {
+    Fields loads;
+    graph_.import(hooks_.mask, [&](Expr node, const std::vector<Expr>&) {
+      if (node->op == Op::load && node.depends_on(uses(Var::k_idx)) && !node.depends_on(row_variables))
+        add_unnamed(loads, {node});
+      return Expr();
+    });
+    record("MaskKey", "load_mask_key", "int k_idx", loads, Given::sequence);
+    const std::string key = fmt::format(fmt::runtime(source_->language().reference), "MaskKey") + " key";
+    std::string shuffled;
+    for (const auto& [field, expr] : loads)
+      shuffled += fmt::format("{}({}), ", name_of(expr->type),
+                              fmt::format(fmt::runtime(source_->language().shuffle), "key." + field));
+    source_->add_function("MaskKey", "from_lane", key + ", int lane", "{" + shuffled + "}");
+    define("bool", "mask", "int k_idx, " + key, Given::row, [&](ExprPrinter& printer) {
+      for (const auto& [field, expr] : loads) printer.bind(expr, "key." + field);
+      return printer.print(hooks_.mask);
+    });
+  }
 
   void define(std::string_view type, std::string_view name, std::string_view parameters, Given given,
               const std::function<std::string(ExprPrinter&)>& result) {
@@ -162,7 +189,11 @@ void add_hooks(Source& source) {
   source.add_flag("has_sink", bool(hooks.sink));
   source.add_flag("has_q_norm", bool(hooks.q_norm));
   source.add_flag("has_lse", problem.has("lse"));
-  source.add(fmt::format("using OutFormat = {};\n\n", format_type(problem.out_format)));
+  source.add_flag("out_is_aligned", problem.has("out") && problem.operand("out").stride_class == StrideClass::aligned);
+  source.add(
+      fmt::format("using QFormat = {};\nusing KeyFormat = {};\nusing ValueFormat = {};\nusing OutFormat = {};\n\n",
+                  format_type(problem.dtype), format_type(problem.k_format), format_type(problem.v_format),
+                  format_type(problem.out_format)));
   for (const char* name : {"q", "q_pe", "k_pe"}) add_rows(source, name, name, problem.dtype);
   add_rows(source, "k", "k", problem.k_format);
   add_rows(source, "v", modes.value_is_key ? "k" : "v", problem.v_format);

@@ -21,6 +21,7 @@ struct Language {
   std::string_view pointer;    ///< To a `{}` in device memory.
   std::string_view untyped;    ///< What an address among the arguments points to.
   std::string_view rows;       ///< The accessor of a tensor of the format `{0}`; `{1}` tells whether it is aligned.
+  std::string_view shuffle{};  ///< The value `{}` of the lane `lane`. Empty if the skeletons share no `MaskKey`.
   std::string_view float_from_bits;
   Dialect::Patterns exact;        ///< The operations on floats, but for comparisons. They must never be fused.
   Dialect::Patterns approximate;  ///< For scores, unless q, k and v are all f32.

@@ -9,7 +9,7 @@
 namespace attnjit::cxx {
 namespace {
 
-constexpr std::size_t most_arguments = 512;  // A kernel's parameters may take 4 KiB.
+constexpr std::size_t most_parameter_words = 512;
 
 std::string_view skeleton(const Language& language, std::string_view name) {
   const std::string file = fmt::format("{}{}", name, language.extension);
@@ -61,9 +61,7 @@ void Source::add_accessor(std::string_view name, const Argument& argument) {
 
 void Source::add_skeleton(std::string_view name) { add(fmt::format("\n{}", skeleton(*language_, name))); }
 
-std::string Source::word(const Argument& argument) {
-  return fmt::format("arguments.w{}", position_of(arguments_, argument));
-}
+std::string Source::word(const Argument& argument) { return fmt::format("arguments.w{}", position(argument)); }
 
 std::string Source::read(int tensor, Type type, const std::string& offset) {
   const TensorAccess& access = context_->tensors[static_cast<std::size_t>(tensor)];
@@ -99,6 +97,10 @@ std::string Source::type_of(const Argument& argument) const {
 }
 
 Step Source::finish(const std::string& name, const Size& grid, int threads, int shared_bytes) const {
+  // The maps are aligned, which can cost the room of one more.
+  constexpr std::size_t map_words = 16;
+  const std::size_t most_arguments =
+      most_parameter_words - (tensor_maps_.empty() ? 0 : (tensor_maps_.size() + 1) * map_words);
   if (arguments_.size() > most_arguments)
     unsupported("the spec's tensors need {} words of arguments, but a {} kernel takes {}", arguments_.size(),
                 language_->name, most_arguments);
@@ -108,7 +110,7 @@ Step Source::finish(const std::string& name, const Size& grid, int threads, int 
       "{0}{1}\n// Generated from the spec. The launch description says what each argument is.\n\n"
       "struct Arguments {{\n{2}}};\n\n{3} int threads = {4};\n{3} int shared_bytes = {5};\n{6}",
       macros_, skeleton(*language_, "basics"), fields, language_->constant, threads, shared_bytes, body_);
-  return {name, text, arguments_, grid, threads, shared_bytes};
+  return {name, text, arguments_, grid, threads, shared_bytes, tensor_maps_};
 }
 
 }  // namespace attnjit::cxx

@@ -35,6 +35,9 @@ class Source {
   /// One of the language's, without its extension.
   void add_skeleton(std::string_view name);
 
+  void set_tensor_maps(std::vector<TensorMap> maps) { tensor_maps_ = std::move(maps); }
+
+  std::size_t position(const Argument& argument) { return position_of(arguments_, argument); }
   /// The expression that reads an argument.
   std::string word(const Argument& argument);
   std::string size(const Size& value) { return word({Argument::Kind::size, 0, value}); }
@@ -52,6 +55,7 @@ class Source {
   const Context* context_;
   Dialect dialect_;
   std::vector<Argument> arguments_;
+  std::vector<TensorMap> tensor_maps_;
   std::string macros_;
   std::string body_;
 };

@@ -9,7 +9,7 @@ class CacheWriter {
 
   DEVICE void write(int first_head) const {
     const auto cache = Cache::rows(arguments_);
-    for (int head = first_head; head < first_head + warp_heads; ++head) {
+    for (int head = first_head; head < first_head + appended_heads; ++head) {
       if (Cache::scale_group > 0 && (Cache::scale_heads == 1 || head == first_head)) compute_scales(head);
       if (Cache::scale_group == 0 || Cache::scale_heads > 1) load(head);
       for (int d = lane_index(); d < Cache::dim; d += 32)
@@ -82,11 +82,11 @@ class CacheWriter {
 
 extern "C" __global__ void __launch_bounds__(threads) append(const __grid_constant__ Arguments arguments) {
   __shared__ float shared[threads / 32][2 * widest_row];
-  constexpr int warps_of_token = kv_heads / warp_heads;
+  constexpr int warps_of_token = kv_heads / appended_heads;
   const i64 warp = block_index() * (threads / 32) + warp_index();
   if (warp / warps_of_token >= row_count(arguments)) return;
   const int token = warp / warps_of_token;
-  const int first_head = warp % warps_of_token * warp_heads;
+  const int first_head = warp % warps_of_token * appended_heads;
   if (!key_mapped(arguments, token)) return;
   CacheWriter<Keys>(arguments, token, shared[warp_index()]).write(first_head);
   if constexpr (Values::dim > 0) CacheWriter<Values>(arguments, token, shared[warp_index()]).write(first_head);

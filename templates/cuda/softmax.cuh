@@ -117,7 +117,7 @@ class WarpSoftmax {
     for_each<1, ColumnKeys<keys>::words>(
         [&](int, int word) { own[word] = load_mask_key(arguments_, sequence_, k_idx.of_lane(word)); });
     for_each<1, Scores::thread_columns>([&](int, int j) {
-      const MaskKey key = from_lane(own[j / 8], Scores::column_of(j) % 32);
+      const MaskKey key = from_lane(arguments_, own[j / 8], Scores::column_of(j) % 32);
       for_each<1, thread_rows>([&](int, int i) {
         if (!mask(arguments_, sequence_, rows_[i], k_idx[j], key)) scores(i, j) = hidden_score();
       });

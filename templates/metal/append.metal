@@ -13,7 +13,7 @@ class CacheWriter {
 
   INLINED void write(int first_head) const thread {
     const auto cache = Cache::rows(arguments_);
-    for (int head = first_head; head < first_head + simd_heads; ++head) {
+    for (int head = first_head; head < first_head + appended_heads; ++head) {
       if (Cache::scale_group > 0 && (Cache::scale_heads == 1 || head == first_head)) compute_scales(head);
       if (Cache::scale_group == 0 || Cache::scale_heads > 1) load(head);
       for (int d = lane_; d < Cache::dim; d += 32)
@@ -90,12 +90,12 @@ class CacheWriter {
 
 KERNEL(append) {
   threadgroup float memory[threads / 32][2 * widest_row];
-  constexpr int simds_of_token = kv_heads / simd_heads;
+  constexpr int simds_of_token = kv_heads / appended_heads;
   const Position position = POSITION;
   const i64 simd = i64(position.threadgroup_index) * (threads / 32) + position.simd;
   if (simd / simds_of_token >= row_count(arguments)) return;
   const int token = int(simd / simds_of_token);
-  const int first_head = int(simd % simds_of_token) * simd_heads;
+  const int first_head = int(simd % simds_of_token) * appended_heads;
   if (!key_mapped(arguments, token)) return;
   threadgroup float* own = memory[position.simd];
   CacheWriter<Keys>(arguments, token, position.lane, own).write(first_head);
