@@ -10,5 +10,9 @@ add_test(NAME webgpu COMMAND attnjit_tests --test-suite=webgpu)
 # The software adapter takes seconds to compile each kernel.
 add_test(NAME kernels_webgpu COMMAND sh -c [[test -n "$ATTNJIT_FULL" || exit 77; exec "$0" --test-suite=kernels]]
          $<TARGET_FILE:attnjit_tests>)
-set_tests_properties(webgpu kernels_webgpu PROPERTIES
+# A quick run leaves out the kinds' cases that compile `tiled` and `streaming` many times.
+add_test(NAME kinds_webgpu
+  COMMAND sh -c [[test -n "$ATTNJIT_FULL" && set --; exec "$0" --test-suite=kinds "$@"]] $<TARGET_FILE:attnjit_tests>
+          "--test-case-exclude=sparse attention*,entries*,every kind*")
+set_tests_properties(webgpu kernels_webgpu kinds_webgpu PROPERTIES
   ENVIRONMENT ATTNJIT_TEST_DEVICE=webgpu SKIP_RETURN_CODE 77 TIMEOUT 0)
