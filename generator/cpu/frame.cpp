@@ -20,7 +20,7 @@ Size most_keys(const Problem& problem) {
 }  // namespace
 
 std::string frame_objection(const Problem& problem) {
-  return problem.has_queries() ? "" : dense_attention_objection(problem);
+  return problem.has_queries() ? "" : one_pass_attention_objection(problem);
 }
 
 RowTile rows_sharing_keys(const Problem& problem, int rows) {

@@ -13,11 +13,6 @@ Context::Context(const Request& request, TileExtents tile)
                         request.phase == Phase::prefill ? SummaryBudget::grids : SummaryBudget::lines)),
       tensors(locate_tensors(problem, mask.summaries, program)) {}
 
-std::string dense_attention_objection(const Problem& problem) {
-  if (std::string objection = one_pass_attention_objection(problem); !objection.empty()) return objection;
-  return problem.modes().sparse ? "it has no kernel for sparse = true" : "";
-}
-
 std::string one_pass_attention_objection(const Problem& problem) {
   const Modes& modes = problem.modes();
   if (modes.kind != Kind::attention) return fmt::format("it has no kernel for kind = {}", name_of(modes.kind));

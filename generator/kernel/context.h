@@ -20,10 +20,7 @@ struct Context {
   std::vector<TensorAccess> tensors;
 };
 
-/// For the families that compute attention over ranges of keys, in one pass.
-std::string dense_attention_objection(const Problem& problem);
-
-/// For those that also take their keys from lists.
+/// For the families that compute attention in one pass over ranges or lists of keys.
 std::string one_pass_attention_objection(const Problem& problem);
 
 std::string shared_memory_objection(const Target& target, int bytes);
