@@ -36,7 +36,9 @@ Compiled compile_default(const std::string& name, Overrides overrides, const std
   const Problem problem =
       make_problem(Spec::load(name, overrides), Shape::parse(shape), Lengths::equal, target.row_alignment);
   const Request request{problem, target, phase};
-  const Candidate candidate = list_candidates(request).front();
+  Candidate candidate = list_candidates(request).front();
+  // A debug build bounds its waits, which can serialise wgmma.
+  if (candidate.config.values().contains("watchdog")) candidate.config.set("watchdog", 0);
   Compiled compiled{
       std::string(candidate.family->name()),
       fmt::format("{} {} {} {} {}", name, shape, target.architecture, name_of(phase), candidate.config.text())};
