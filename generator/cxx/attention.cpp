@@ -115,6 +115,7 @@ Program build_attention(const Language& language, const Request& request, const 
       source.add_constant("least_part_tiles", static_cast<int>(ceil_div(Splitting::least_part_keys, shape.tile_keys)));
       source.add_constant("fixed_part_tiles", static_cast<int>(ceil_div(splitting.fixed_keys, shape.tile_keys)));
       source.add_constant("most_fixed_parts", Splitting::most_fixed_parts);
+      source.add_skeleton("thread_sums");
       source.add_skeleton("schedule");
     });
   }

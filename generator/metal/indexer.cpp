@@ -36,6 +36,7 @@ void add_top_k(cxx::Source& source, const Config& config) {
   source.add_flag("has_scores", problem.has("scores"));
   add_list_entry(source, "indices", "device int*");
   add_list_entry(source, "scores", "device u32*");
+  source.add_skeleton("thread_sums");
   source.add_skeleton("top_k");
 }
 

@@ -19,6 +19,11 @@ class SparsemaxFamily final : public SimdgroupFamily {
   std::vector<Knob> key_splitting_knobs(const Request&) const override {
     return {{"split", {0}, 0, 0}, {"part_keys", {0}, 0, 0}};
   }
+
+  void add_prelude(cxx::Source& source, const Request& request, const Config& config) const override {
+    SimdgroupFamily::add_prelude(source, request, config);
+    source.add_skeleton("thread_sums");
+  }
 };
 
 }  // namespace

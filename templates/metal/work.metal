@@ -4,26 +4,6 @@ constant constexpr int simds = threads / 32;
 constant constexpr int tile_rows = tile_tokens * tile_heads;
 constant constexpr int head_tiles = heads / tile_heads;
 
-// The sum of a value over the threads before this one, and over all.
-struct Sums {
-  i64 before, total;
-};
-
-INLINED Sums sum_over_threads(i64 value, Position position, threadgroup i64* simd_totals) {
-  // SIMD-group functions take no 64-bit integers.
-  const i64 earlier = i64(metal::simd_prefix_exclusive_sum(u32(value & 0xffffff))) +
-                      (i64(metal::simd_prefix_exclusive_sum(u32(value >> 24))) << 24);
-  threadgroup_barrier(mem_flags::mem_threadgroup);
-  if (position.lane == 31) simd_totals[position.simd] = earlier + value;
-  threadgroup_barrier(mem_flags::mem_threadgroup);
-  Sums sums{earlier, 0};
-  for (int simd = 0; simd < simds; ++simd) {
-    if (simd < position.simd) sums.before += simd_totals[simd];
-    sums.total += simd_totals[simd];
-  }
-  return sums;
-}
-
 // Under `sparse` a tile has one token, and tiles of keys are cut from its list, in which an entry has this many places.
 // It is a constant unless a block could dwarf the sequence.
 INLINED int entry_places(const thread Sequence& sequence) {

@@ -103,7 +103,7 @@ TEST_CASE("planted faults are found") {
                 "a race");
   subject.check("  threadgroup_barrier(", "  if (item.simd > 0) threadgroup_barrier(", "threads diverge");
   subject.check("x += simd_shuffle_xor(", "if (x > 3) x += simd_shuffle_xor(", "threads diverge");
-  subject.check("states_[m].admit", "states_[m + row_blocks].admit", "beyond a local array");
+  subject.check("to_weights(m, states[m]", "to_weights(m, states[m + row_blocks]", "beyond a local array");
   subject.check("position.threadgroup_index % head_tiles", "(position.threadgroup_index - 1) % head_tiles",
                 "remainder");
 }
