@@ -58,7 +58,8 @@ enter_conda_environment() {
 system_packages=(g++ cmake ninja-build ccache mpich python3-venv libfmt-dev libcli11-dev doctest-dev libsqlite3-dev
   nlohmann-json3-dev libxxhash-dev libtbb-dev zlib1g-dev libzstd-dev libdlpack-dev python3-dev pkgconf)
 # The versions that conda gets, so that both routes format and lint alike.
-python_tools=(numpy safetensors pytest ruff mypy "clang-format==21.*" "clang-tidy==22.*")
+python_tools=("numpy==2.*" "safetensors==0.8.*" "pytest==9.*" "ruff==0.16.*" "mypy==1.20.*" "clang-format==21.*"
+  "clang-tidy==22.*")
 
 install_system_packages() {
   local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq) packages=("${system_packages[@]}") version
@@ -120,11 +121,11 @@ enter_environment() {
 
 # clang-tidy 22 passes over system headers, and so takes a third of the time of 21. It cannot share MLIR's environment.
 find_clang_tidy() {
-  local packages=(clang-tools=22 clang-22)
+  local lint_packages=(clang-tools=22 clang-22=22)
   clang_tidy=clang-tidy
   [[ -n $conda_tool ]] || return 0
-  once "$home/lint/.created" "${packages[*]}" \
-    "$conda_tool" create --quiet --yes --prefix "$home/lint" --override-channels --channel conda-forge "${packages[@]}"
+  once "$home/lint/.created" "${lint_packages[*]}" "$conda_tool" create --quiet --yes --prefix "$home/lint" \
+    --override-channels --channel conda-forge "${lint_packages[@]}"
   clang_tidy=$home/lint/bin/clang-tidy
 }
 

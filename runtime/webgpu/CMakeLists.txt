@@ -5,6 +5,17 @@ if(NOT ATTNJIT_WGPU_INCLUDE_DIR)
   return()
 endif()
 
+# Later headers have no version to ask for, but they renamed this type when they changed the structs' layouts.
+try_compile(headers_suit NO_CACHE
+  SOURCE_FROM_CONTENT headers.cpp "#include <wgpu.h>\nWGPUComputePassTimestampWrites writes;\nint main() {}\n"
+  CMAKE_FLAGS "-DINCLUDE_DIRECTORIES=${ATTNJIT_WGPU_INCLUDE_DIR}")
+if(NOT headers_suit)
+  message(FATAL_ERROR "The WebGPU back end cannot use the wgpu.h and webgpu.h in\n  ${ATTNJIT_WGPU_INCLUDE_DIR}\n"
+    "It needs those of wgpu-native 27.0.4.0:\n"
+    "  conda install wgpu-native==27.0.4.0 webgpu-headers==0.0.0.2024.11.12.bac5208\n"
+    "ATTNJIT_WGPU_INCLUDE_DIR names another folder, and ATTNJIT_WEBGPU=OFF leaves the back end out.")
+endif()
+
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 target_sources(attnjit_runtime PRIVATE ${sources})
 target_include_directories(attnjit_runtime SYSTEM PUBLIC "${ATTNJIT_WGPU_INCLUDE_DIR}")

@@ -6,17 +6,21 @@
 namespace attnjit::webgpu {
 namespace {
 
-constexpr std::uint32_t supported_major = 27;
+// One byte for each part of a version. The structs' layouts differ outside this range.
+constexpr std::uint32_t oldest_version = 0x1b000000;
+constexpr std::uint32_t newest_version = 0x1b000400;
 
 SharedLibrary load_library() {
   const auto given = environment("ATTNJIT_WGPU");
   SharedLibrary loaded(
       "wgpu-native (ATTNJIT_WGPU may give its path)",
       given ? std::vector{*given} : std::vector<std::string>{"libwgpu_native.so", "libwgpu_native.dylib"});
-  // Its structs change between major versions. A build that is not an official release says 0.
-  const std::uint32_t major = loaded.function<decltype(wgpuGetVersion)>("wgpuGetVersion")() >> 24;
-  if (major != 0 && major != supported_major)
-    fail("the WebGPU back end needs wgpu-native {}, but found {}", supported_major, major);
+  // A build that is not an official release says 0.
+  const std::uint32_t version = loaded.function<decltype(wgpuGetVersion)>("wgpuGetVersion")();
+  if (version != 0 && (version < oldest_version || version > newest_version)) {
+    fail("the WebGPU back end needs wgpu-native 27, up to 27.0.4.0, but found {}.{}.{}.{}", version >> 24,
+         version >> 16 & 0xff, version >> 8 & 0xff, version & 0xff);
+  }
   return loaded;
 }
 
