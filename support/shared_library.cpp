@@ -17,6 +17,12 @@ SharedLibrary::SharedLibrary(std::string description, const std::vector<std::str
   fail("{} could not be loaded:{}", description_, attempts);
 }
 
+std::filesystem::path SharedLibrary::file_of(const char* name) const {
+  Dl_info found{};
+  if (dladdr(symbol(name), &found) == 0) fail("cannot tell where {} was loaded from", description_);
+  return found.dli_fname;
+}
+
 void* SharedLibrary::symbol(const char* name) const {
   void* address = dlsym(handle_, name);
   if (address == nullptr) fail("{} has no function '{}'; it may be too old", description_, name);

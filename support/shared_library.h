@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,9 @@ class SharedLibrary {
   Function* function(const char* name) const {
     return reinterpret_cast<Function*>(symbol(name));
   }
+
+  /// The file that defines one of its functions.
+  std::filesystem::path file_of(const char* name) const;
 
  private:
   void* symbol(const char* name) const;

@@ -28,6 +28,10 @@ std::vector<std::string> places_to_look(int newest) {
 
 Nvrtc::Nvrtc(int newest) : library_("NVRTC (ATTNJIT_NVRTC may give its path)", places_to_look(newest)) {
   check(call("nvrtcVersion", &major_, &minor_));
+  // NVRTC opens its built-ins by name, and pip's copy has no search path to them. One that is loaded already is found.
+  const std::filesystem::path builtins =
+      library_.file_of("nvrtcVersion").replace_filename(fmt::format("libnvrtc-builtins.so.{}.{}", major_, minor_));
+  if (exists(builtins)) builtins_.emplace("NVRTC's built-ins", std::vector{builtins.string()});
 }
 
 void Nvrtc::check(int status) const {

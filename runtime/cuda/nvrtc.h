@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -32,6 +33,7 @@ class Nvrtc {
   void check(int status) const;
 
   SharedLibrary library_;
+  std::optional<SharedLibrary> builtins_;
   int major_ = 0;
   int minor_ = 0;
 };
