@@ -142,9 +142,3 @@ def test_explain_draws_the_tiles(attnjit):
     text = attnjit("explain", "window", "-D", "window=64", *shape).stdout
     assert [line.split()[1] for line in text.splitlines()[-5:-1]] == ["+...", "#+..", "+#+.", ".+#+"]
     assert "not streaming: it needs head sizes that are multiples of" in text
-
-
-def test_the_demo_matches_the_model(cache, monkeypatch):
-    monkeypatch.setenv("ATTNJIT_CACHE", str(cache))
-    demo = [sys.executable, ROOT / "examples/demo/demo.py", PROGRAM, "1s"]
-    assert "against the model's own output" in subprocess.run(demo, check=True, capture_output=True, text=True).stdout

@@ -18,7 +18,7 @@ TOKENS = 300
 HERE = Path(__file__).parent
 
 
-def main() -> None:
+def capture(dtype: torch.dtype, suffix: str) -> None:
     captured: dict[str, torch.Tensor] = {}
 
     def record(module: Any, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -28,16 +28,18 @@ def main() -> None:
         return result
 
     AttentionInterface.register("record", record)
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32, attn_implementation="record")
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=dtype, attn_implementation="record")
     text = " ".join((HERE.parents[1] / "LICENSE").read_text().split())
     tokens = AutoTokenizer.from_pretrained(MODEL)(text, return_tensors="pt").input_ids[:, :TOKENS]
     with torch.inference_mode():
         model(tokens)
 
     credit = {"source": f"layer {LAYER} of {MODEL} (Apache-2.0)"}
-    save_file({name: captured[name].contiguous() for name in "qkv"}, HERE / "inputs.safetensors", credit)
-    save_file({"out": captured["out"].contiguous()}, HERE / "expected.safetensors", credit)
+    save_file({name: captured[name].contiguous() for name in "qkv"}, HERE / f"inputs{suffix}.safetensors", credit)
+    save_file({"out": captured["out"].contiguous()}, HERE / f"expected{suffix}.safetensors", credit)
 
 
 if __name__ == "__main__":
-    main()
+    capture(torch.float32, "")
+    # The whole model runs in f16. Rounding the f32 run's tensors would alone move a row by more than f16's tolerance.
+    capture(torch.float16, "-f16")
