@@ -152,8 +152,7 @@ void record(const Queue& queue, const Dispatches& dispatches, WGPUCommandEncoder
   if (dispatches.empty()) return;
   // Each dispatch of a pass sees what those before it wrote.
   const auto add_pass = [&](WGPUCommandEncoder commands) {
-    const Owned<WGPUComputePassEncoder> pass(WGPU(CommandEncoderBeginComputePass)(commands, nullptr),
-                                             WGPU(ComputePassEncoderRelease));
+    const Owned<WGPUComputePassEncoder> pass = queue.begin_pass(commands);
     for (const auto& [pipeline, group, columns, rows] : dispatches) {
       WGPU(ComputePassEncoderSetPipeline)(pass.get(), pipeline);
       WGPU(ComputePassEncoderSetBindGroup)(pass.get(), 0, group.get(), 0, nullptr);

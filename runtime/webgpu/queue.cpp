@@ -39,15 +39,6 @@ class Mapping {
   Status status_ = std::make_shared<std::atomic<unsigned>>(0);
 };
 
-void write_timestamp(WGPUCommandEncoder encoder, WGPUQuerySet queries, std::uint32_t index) {
-  const WGPUComputePassTimestampWrites writes{queries, WGPU_QUERY_SET_INDEX_UNDEFINED, index};
-  WGPUComputePassDescriptor descriptor{};
-  descriptor.timestampWrites = &writes;
-  const Owned<WGPUComputePassEncoder> pass(WGPU(CommandEncoderBeginComputePass)(encoder, &descriptor),
-                                           WGPU(ComputePassEncoderRelease));
-  WGPU(ComputePassEncoderEnd)(pass.get());
-}
-
 }  // namespace
 
 Queue::Queue(Owned<WGPUDevice> device)
@@ -95,7 +86,7 @@ Owned<WGPUBuffer> Queue::make_buffer(std::uint64_t bytes, WGPUBufferUsage usage)
 
 void Queue::record(const std::function<void(WGPUCommandEncoder)>& commands) const {
   const std::scoped_lock lock(mutex_);
-  if (timed_ != nullptr) return commands(timed_);
+  if (timing_ != nullptr) return commands(timing_->encoder);
   Owned<WGPUCommandBuffer> finished(nullptr, WGPU(CommandBufferRelease));
   checked("record commands", [&] {
     const Owned<WGPUCommandEncoder> encoder(WGPU(DeviceCreateCommandEncoder)(device(), nullptr),
@@ -107,35 +98,42 @@ void Queue::record(const std::function<void(WGPUCommandEncoder)>& commands) cons
   WGPU(QueueSubmit)(queue_.get(), 1, &submitted);
 }
 
+Owned<WGPUComputePassEncoder> Queue::begin_pass(WGPUCommandEncoder encoder) const {
+  const std::scoped_lock lock(mutex_);
+  WGPUComputePassDescriptor descriptor{};
+  WGPUComputePassTimestampWrites writes{};
+  if (timing_ != nullptr && timing_->queries != nullptr && timing_->encoder == encoder) {
+    // The first pass writes the start, and each overwrites the end.
+    writes = {timing_->queries, timing_->passes++ == 0 ? 0 : WGPU_QUERY_SET_INDEX_UNDEFINED, 1};
+    descriptor.timestampWrites = &writes;
+  }
+  return {WGPU(CommandEncoderBeginComputePass)(encoder, &descriptor), WGPU(ComputePassEncoderRelease)};
+}
+
 double Queue::time(const std::function<void()>& work) const {
   const std::scoped_lock lock(mutex_);
-  const auto record_work = [&](WGPUCommandEncoder encoder) {
-    const auto reset = [](WGPUCommandEncoder* timed) { *timed = nullptr; };
-    const std::unique_ptr<WGPUCommandEncoder, decltype(reset)> timing(&timed_);
-    timed_ = encoder;
-    work();
-  };
-  wait();
-  const Stopwatch watch;
-  if (WGPU(DeviceHasFeature)(device(), WGPUFeatureName_TimestampQuery) == 0) {
-    record(record_work);
-    wait();
-    return 1e3 * watch.seconds();
-  }
   std::array<std::uint64_t, 2> ticks{};
   const auto resolved = make_buffer(sizeof ticks, WGPUBufferUsage_QueryResolve | WGPUBufferUsage_CopySrc);
   Owned<WGPUQuerySet> queries(nullptr, WGPU(QuerySetRelease));
+  wait();
+  const Stopwatch watch;
   record([&](WGPUCommandEncoder encoder) {
     const WGPUQuerySetDescriptor descriptor{nullptr, {}, WGPUQueryType_Timestamp, ticks.size()};
-    queries.reset(WGPU(DeviceCreateQuerySet)(device(), &descriptor));
-    write_timestamp(encoder, queries.get(), 0);
-    record_work(encoder);
-    write_timestamp(encoder, queries.get(), 1);
-    WGPU(CommandEncoderResolveQuerySet)(encoder, queries.get(), 0, ticks.size(), resolved.get(), 0);
+    if (WGPU(DeviceHasFeature)(device(), WGPUFeatureName_TimestampQuery) != 0)
+      queries.reset(WGPU(DeviceCreateQuerySet)(device(), &descriptor));
+    Timing timing{encoder, queries.get()};
+    const auto stop = [](Timing** current) { *current = nullptr; };
+    const std::unique_ptr<Timing*, decltype(stop)> timed(&timing_);
+    timing_ = &timing;
+    work();
+    if (timing.passes > 0)
+      WGPU(CommandEncoderResolveQuerySet)(encoder, queries.get(), 0, ticks.size(), resolved.get(), 0);
   });
+  wait();
+  const double host_ms = 1e3 * watch.seconds();
   read(ticks.data(), resolved.get(), 0, sizeof ticks);
-  // WebGPU lets the counter reset at any time.
-  if (ticks[1] <= ticks[0]) return 1e3 * watch.seconds();
+  // Zero where nothing was stamped. WebGPU also lets the counter reset at any time.
+  if (ticks[0] == 0 || ticks[1] <= ticks[0]) return host_ms;
   return static_cast<double>(ticks[1] - ticks[0]) * WGPU(QueueGetTimestampPeriod)(queue_.get()) / 1e6;
 }
 

@@ -23,7 +23,9 @@ class Queue {
   Owned<WGPUBuffer> make_buffer(std::uint64_t bytes, WGPUBufferUsage usage) const;
   /// Submits what `commands` records, or within `time` adds it to what is timed.
   void record(const std::function<void(WGPUCommandEncoder)>& commands) const;
-  /// The milliseconds that the device takes for all that `work` records, by timestamps where it has them.
+  /// Within `time`, the passes themselves are stamped: on Apple's GPUs, the timestamps of an empty pass read 0.
+  Owned<WGPUComputePassEncoder> begin_pass(WGPUCommandEncoder encoder) const;
+  /// The milliseconds that the device takes for the passes that `work` records, by timestamps where it has them.
   double time(const std::function<void()>& work) const;
 
   /// `bytes` is a multiple of 4. It takes effect before the next submission.
@@ -33,6 +35,12 @@ class Queue {
   void wait() const;
 
  private:
+  struct Timing {
+    WGPUCommandEncoder encoder;
+    WGPUQuerySet queries;  ///< Null on a device without timestamps.
+    int passes = 0;
+  };
+
   bool is_lost() const;
 
   Owned<WGPUDevice> device_;
@@ -41,7 +49,7 @@ class Queue {
   /// A device has one stack of error scopes for all threads.
   mutable std::recursive_mutex mutex_;
   Owned<WGPUBuffer> probe_{nullptr, nullptr};
-  mutable WGPUCommandEncoder timed_ = nullptr;
+  mutable Timing* timing_ = nullptr;
 };
 
 }  // namespace attnjit::webgpu

@@ -162,6 +162,13 @@ TEST_CASE("an upload leaves the rest of its last word") {
   check_rejects([&] { device().download(nullptr, buffer.get(), 8); }, "the host's address is null");
 }
 
+TEST_CASE("any number of launches can be timed together") {
+  Runner runner(device(), make("dtype = f32", "q_len=4,kv_len=16,heads=1,head_dim=8"));
+  const Plan plan = runner.plan();
+  for (const int launches : {1, 3}) CHECK(runner.time(plan, launches) > 0);
+  CHECK(device().state()->backend->time([] {}) >= 0);
+}
+
 TEST_CASE("the caller's device") {
   WGPUAdapter adapter = webgpu::adapters().front();
   const Owned<WGPUDevice> own = open_plain_device(adapter);
