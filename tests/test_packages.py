@@ -15,6 +15,7 @@ SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 full_only = pytest.mark.skipif(not os.environ.get("ATTNJIT_FULL"), reason="it links LLVM; set ATTNJIT_FULL=1")
 pytestmark = [
     pytest.mark.usefixtures("cpu"),
+    pytest.mark.skipif(sys.platform != "linux", reason="attnjit is packaged for Linux"),
     pytest.mark.skipif(not (BUILD / "attnjit.pc").exists(), reason="this build has ATTNJIT_INSTALL off"),
 ]
 

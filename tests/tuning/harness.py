@@ -5,6 +5,7 @@ import json
 import os
 import sqlite3
 import subprocess
+import sys
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -26,7 +27,11 @@ needs_cpu = pytest.mark.skipif(not any(BUILD.glob("lib/libattnjit-cpu.*")), reas
 def obey_permissions() -> None:
     """For a child process: even as root, it cannot write what is read-only."""
     drop_capability, override_permissions = 24, 1
-    if os.geteuid() == 0 and ctypes.CDLL(None).prctl(drop_capability, override_permissions, 0, 0, 0) != 0:
+    if (
+        sys.platform == "linux"
+        and os.geteuid() == 0
+        and ctypes.CDLL(None).prctl(drop_capability, override_permissions, 0, 0, 0) != 0
+    ):
         raise PermissionError("cannot give up root's right to write anywhere")
 
 

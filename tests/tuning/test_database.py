@@ -260,7 +260,7 @@ def test_a_packed_database_runs_with_the_compiler_absent(site: Site, winner: Any
     for file in (PROGRAM, *BUILD.glob("lib/libattnjit-cpu-linker.*")):
         (site.folder / file.parent.name).mkdir(exist_ok=True)
         shutil.copy(file, site.folder / file.parent.name)
-    deployed = {"program": [site.folder / "bin/attnjit"], "LD_DEBUG": "files"}
+    deployed = {"program": [site.folder / "bin/attnjit"], "LD_DEBUG": "files", "DYLD_PRINT_LIBRARIES": 1}
     assert "could not be loaded" in site(*run, "in.safetensors", "-o", "out.safetensors", status=1, **deployed).stderr
     loaded = site(*run, "in.safetensors", "-o", "out.safetensors", ATTNJIT_DB="shipped.db", **deployed).stderr
     assert "libattnjit-cpu-linker" in loaded
