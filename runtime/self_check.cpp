@@ -59,11 +59,12 @@ std::string run_check(const Device& device, const Sample& sample, const Program&
   }
 }
 
-/// Named after all that decides a verdict, so that an emulator's or an older skeleton's never counts.
+/// Named after all that decides a verdict, so that an emulator's, an older system's or an older skeleton's never
+/// counts.
 std::filesystem::path verdict_file(const Device::State& device, const Family& family, const Program& program) {
   const Backend& backend = *device.backend;
-  std::string key = fmt::format("{}\n{}\n{}\n{}\n", backend.target().name, backend.target().architecture,
-                                backend.is_emulated(), family.name());
+  std::string key = fmt::format("{}\n{}\n{}\n{}\n{}\n", backend.target().name, backend.target().architecture,
+                                backend.is_emulated(), backend.driver(), family.name());
   try {
     key += backend.compiler();
   } catch (const Error&) {

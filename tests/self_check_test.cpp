@@ -55,6 +55,7 @@ class Watched final : public Backend {
  public:
   const Target& target() const override { return described; }
   bool uses_host_memory() const override { return true; }
+  std::string driver() const override { return driver_version; }
   std::string compiler() const override { return has_compiler ? real_->compiler() : (fail("no compiler"), ""); }
   std::string compile(const Step& step) const override { return real_->compile(step); }
   std::shared_ptr<const LoadedKernel> load(const Step& step, std::string_view binary) const override {
@@ -74,6 +75,7 @@ class Watched final : public Backend {
   }
 
   Target described = device().state()->backend->target();
+  std::string driver_version = "1";
   bool has_compiler = true;
   bool is_full = false;
   mutable std::atomic<int> runs = 0;
@@ -151,7 +153,7 @@ TEST_CASE("a flawed family gives one warning and is passed over from then on") {
   }
 }
 
-TEST_CASE("a verdict holds for one device and one text, and a damaged one for none") {
+TEST_CASE("a verdict holds for one device, driver and text, and a damaged one for none") {
   const Bench bench;
   CHECK(bench.takes_planted(bench.open()));
   for (const auto& file : std::filesystem::directory_iterator(bench.cache / "self-checks")) write_file(file, {"pas"});
@@ -160,6 +162,9 @@ TEST_CASE("a verdict holds for one device and one text, and a damaged one for no
   bench.backend->described.name += " emulator";
   CHECK(bench.takes_planted(bench.open()));
   CHECK(bench.backend->runs == 6);
+  bench.backend->driver_version = "2";
+  CHECK(bench.takes_planted(bench.open()));
+  CHECK(bench.backend->runs == 8);
   const Planted changed(*bench.real.family, Flaw::misses_a_key);
   const std::array<Candidate, 2> ranked = {{{&changed, bench.real.config}, bench.real}};
   CHECK(first_sound(bench.open(), bench.request, ranked).family == bench.real.family);

@@ -20,9 +20,14 @@ Target cpu_target(const std::string& architecture) {
 }
 
 std::vector<Target> variants_of(const Target& target) {
-  if (target.architecture != "avx512" && target.architecture != "neon") return {target};
   Target other = target;
-  other.bf16_dot_speed = target.bf16_dot_speed > 1 ? 0 : 2;
+  if (target.api == Target::Api::metal) {
+    other.has_matmul2d = !target.has_matmul2d;
+  } else if (target.architecture == "avx512" || target.architecture == "neon") {
+    other.bf16_dot_speed = target.bf16_dot_speed > 1 ? 0 : 2;
+  } else {
+    return {target};
+  }
   return {target, other};
 }
 

@@ -21,6 +21,7 @@ struct Target {
   double bf16_dot_speed = 0;      ///< Of AVX512-BF16 or Arm's BFDOT, over f32's FMA. Zero if a CPU has neither.
   int compute_capability = 0;     ///< Of an NVIDIA GPU: 90 for sm_90.
   int shared_bytes = 0;           ///< The most that one of a GPU's work items may use.
+  bool has_matmul2d = false;      ///< Of a Metal device: its system is macOS 26.2 or later.
   int buffers = 0;                ///< The most that a WebGPU shader may bind.
 };
 

@@ -47,7 +47,7 @@ class IndexerFamily final : public SimdgroupFamily {
   std::string objection(const Request& request) const override {
     const Problem& problem = request.problem;
     if (problem.modes().kind != Kind::indexer) return "it is for kind = indexer";
-    const int least_bytes = 8 * buffered_ranks(problem, 1) + Slice{operand_format(problem), 64}.bytes(8);
+    const int least_bytes = 8 * buffered_ranks(problem, 1) + Slice{problem.operand_format(), 64}.bytes(8);
     const std::string objection = shared_memory_objection(request.target, least_bytes);
     return objection.empty() ? "" : fmt::format("with top_k = {}, {}", problem.geometry.top_k, objection);
   }

@@ -11,7 +11,7 @@ namespace {
 /// What follows from a config.
 struct Blocking {
   Blocking(const Request& request, const Config& config)
-      : format(operand_format(request.problem)),
+      : format(request.problem.operand_format()),
         column_simds(config["column_simds"]),
         row_simds(std::max(config["simds"] / column_simds, 1)),
         row_blocks(config["tile_q"] / 8 / row_simds),

@@ -8,13 +8,13 @@ namespace attnjit::metal {
 
 /// Of Metal's GPU families, in which the M1 is Apple7 and the M5 Apple10.
 inline constexpr int first_gpu_family = 7;
-inline constexpr int first_tensor_family = 10;
+inline constexpr int first_accelerated_family = 10;
 
-/// A typical GPU of the family, such as "apple9". With `metal4`, as in "apple10-metal4", its system has matmul2d.
+/// A typical GPU of the family. With `metal4`, its system has matmul2d. Tuning records are kept by architecture, which
+/// is "apple10-metal4" where matmul2d reaches neural accelerators, and else the family alone, such as "apple9".
 Target make_target(int gpu_family, bool metal4);
-/// Reads an architecture's name.
-Target parse_target(std::string_view architecture);
-/// Whether its kernels are in Metal 4.0 rather than 3.2.
-bool uses_metal4(const Target& target);
+/// Reads "apple7" to "apple10", each with or without "-metal4".
+Target parse_target(std::string_view name);
+bool has_neural_accelerators(const Target& target);
 
 }  // namespace attnjit::metal

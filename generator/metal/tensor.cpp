@@ -17,7 +17,7 @@ class TensorFamily final : public TiledFamily {
 
   std::string objection(const Request& request) const override {
     if (std::string objection = TiledFamily::objection(request); !objection.empty()) return objection;
-    if (!uses_metal4(request.target)) return "it needs an M5 or later, and macOS 26.2";
+    if (!request.target.has_matmul2d) return "it needs macOS 26.2";
     const Geometry& geometry = request.problem.geometry;
     for (const int size : {depth_of(geometry), geometry.value_dim}) {
       if (size < 64 || size > 256 || size % 32 != 0) return "it needs head sizes from 64 to 256, in steps of 32";
@@ -32,7 +32,7 @@ class TensorFamily final : public TiledFamily {
 
   Tile tile_of(const Request& request, const Config& config) const override {
     const Geometry& geometry = request.problem.geometry;
-    const Format format = operand_format(request.problem);
+    const Format format = request.problem.operand_format();
     const int rows = simd_rows * config["simds"];
     const int keys = config["tile_k"];
     return {.rows = row_tile(request.problem, rows),
@@ -48,14 +48,15 @@ class TensorFamily final : public TiledFamily {
     return config["tile_k"] % 16 == 0 ? "" : "tile_k must be a multiple of 16";
   }
 
-  /// The accelerators multiply 16-bit types four times as fast as the lanes, and f32 no faster.
+  /// The accelerators multiply 16-bit types four times as fast as the lanes, and f32 no faster. A GPU without them
+  /// runs matmul2d on its lanes, where only a measurement can show that it wins.
   double cycles(const Request& request, const Config& config) const override {
     constexpr int per_score = 24;
     const Geometry& geometry = request.problem.geometry;
-    const int bytes = operand_bytes(operand_format(request.problem));
+    const int bytes = operand_bytes(request.problem.operand_format());
     const double columns = depth_of(geometry) + geometry.value_dim;
-    return config["simds"] * (simd_rows * (columns * (bytes == 2 ? 0.25 : 1.5) + per_score) + columns * bytes) /
-           core_lanes;
+    const double per_column = !has_neural_accelerators(request.target) ? 2 : bytes == 2 ? 0.25 : 1.5;
+    return config["simds"] * (simd_rows * (columns * per_column + per_score) + columns * bytes) / core_lanes;
   }
 
   void add_prelude(cxx::Source& source, const Request&, const Config&) const override {

@@ -30,12 +30,6 @@ bool has_one_token(const Request& request) {
   return request.phase == Phase::decode || modes.sparse || modes.kind == Kind::indexer;
 }
 
-Format operand_format(const Problem& problem) {
-  const std::array formats = {problem.dtype, problem.k_format, problem.v_format};
-  if (std::ranges::count(formats, Format::bf16) > 0) return Format::bf16;
-  return std::ranges::count(formats, Format::f32) == 3 ? Format::f32 : Format::f16;
-}
-
 int operand_bytes(Format format) { return format == Format::f32 ? 4 : 2; }
 
 std::string TiledFamily::objection(const Request& request) const {

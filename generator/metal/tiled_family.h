@@ -19,8 +19,6 @@ int values_of(const Problem& problem);
 /// Whether the rows that matter in a tile are those of a single token.
 bool has_one_token(const Request& request);
 
-/// The coarsest of f32, f16 and bf16 that the language lets the products use.
-Format operand_format(const Problem& problem);
 int operand_bytes(Format format);
 
 /// A tile's keys or values in threadgroup memory, some columns at a time.

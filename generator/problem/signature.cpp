@@ -1,5 +1,6 @@
 #include "generator/problem/signature.h"
 
+#include <algorithm>
 #include <array>
 
 #include <fmt/ranges.h>
@@ -127,6 +128,12 @@ int Geometry::operator[](Var dim) const {
 int Geometry::evaluate(Expr of_dims) const {
   return static_cast<int>(
       fold(of_dims, [&](Var dim) { return std::optional<std::int64_t>((*this)[dim]); }).value_or(0));
+}
+
+Format Signature::operand_format() const {
+  const std::array formats = {dtype, k_format, v_format};
+  if (std::ranges::count(formats, Format::bf16) > 0) return Format::bf16;
+  return std::ranges::count(formats, Format::f32) == std::ssize(formats) ? Format::f32 : Format::f16;
 }
 
 Signature make_signature(const Definition& definition, Format dtype, KnownDims known, const KnownDims& fallback) {

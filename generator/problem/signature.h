@@ -36,6 +36,9 @@ struct Signature {
   Format out_format = Format::f32;
   bool flat_page_table = false;
   int merge_rank = 5;  ///< Of `outs`.
+
+  /// The coarsest type among q, k and v, to which the operands of both products may be rounded.
+  Format operand_format() const;
 };
 
 using KnownDims = std::map<std::string, std::int64_t, std::less<>>;

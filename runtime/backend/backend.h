@@ -46,6 +46,8 @@ class Backend {
   virtual bool uses_host_memory() const = 0;
   /// Whether its timings mean nothing.
   virtual bool is_emulated() const { return false; }
+  /// The version of the driver or the system, whose update can change what a kernel computes.
+  virtual std::string driver() const { return {}; }
 
   /// All but the source that decides what `compile` gives: the compiler, its flags and the target. Loads the compiler.
   virtual std::string compiler() const = 0;

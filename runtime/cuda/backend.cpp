@@ -46,6 +46,7 @@ class CudaBackend final : public Backend {
   const Target& target() const override { return target_; }
   bool uses_host_memory() const override { return false; }
   bool is_emulated() const override { return target_.name.find("emulator") != std::string::npos; }
+  std::string driver() const override { return std::to_string(driver_version()); }
 
   // The emulator runs the PTX that line information leaves in a CUBIN.
   std::string compiler() const override { return nvrtc().describe(target_.architecture, is_emulated()); }
@@ -111,13 +112,17 @@ class CudaBackend final : public Backend {
     return {event, [this](Handle created) { driver_.destroy_event.attempt(created); }};
   }
 
+  int driver_version() const {
+    int version = 0;
+    driver_.version(&version);
+    return version;
+  }
+
   const Nvrtc& nvrtc() const {
     const std::scoped_lock lock(mutex_);
     if (!nvrtc_) {
       // A driver loads no CUBIN of a later major version, and NVRTC 13 has dropped everything before sm_75.
-      int version = 0;
-      driver_.version(&version);
-      nvrtc_.emplace(target_.compute_capability < 75 ? 12 : std::max(version / 1000, 12));
+      nvrtc_.emplace(target_.compute_capability < 75 ? 12 : std::max(driver_version() / 1000, 12));
     }
     return *nvrtc_;
   }

@@ -200,7 +200,7 @@ TEST_CASE("the skeletons need no infinities") {
   unsplit.check("float(hidden_exponent)", "as_type<float>(minus_infinity_bits | item.share.first_slot)", "an infinity");
 }
 
-TEST_CASE("Metal 4 needs both the GPU and the system") {
+TEST_CASE("matmul2d needs the system, and on any GPU can be asked for") {
   CHECK(Device::open("metal").info().architecture == "apple10-metal4");
   {
     const Setting older("ATTNJIT_EMULATE_MACOS", "26.1");
@@ -215,7 +215,20 @@ TEST_CASE("Metal 4 needs both the GPU and the system") {
     CHECK(std::ranges::count(Device::list(), "metal", &DeviceInfo::id) == 0);
   }
   const Setting m4("ATTNJIT_EMULATE_FAMILY", "9");
-  CHECK(Device::open("metal").info().architecture == "apple9");
+  const Device older = Device::open("metal");
+  CHECK(older.info().architecture == "apple9");
+  CHECK(mismatch(small(), {.family = "tensor"}, older) == "");
+}
+
+TEST_CASE("the source with matmul2d refuses a deployment target for which it would be wrong") {
+  const Setting target("ATTNJIT_EMULATE_TARGET", "26.0");
+  const Runner runner(Device::open("metal"), small("sink = 1"));
+  CHECK_THROWS_WITH_AS(runner.plan({.family = "tensor"}), doctest::Contains("deployment target of 26.2"), Error);
+}
+
+TEST_CASE("the system's version reaches the self-check's verdicts") {
+  const Setting updated("ATTNJIT_EMULATE_MACOS", "26.4");
+  CHECK(Device::open("metal").state()->backend->driver() == "Version 26.4");
 }
 
 TEST_SUITE_END();

@@ -31,11 +31,12 @@ TEST_CASE("the cost model gives each kind of work its family") {
     INFO(std::string(shape));
     CHECK(default_family("causal", shape, "apple10-metal4", Phase::prefill) == "tensor");
     CHECK(default_family("causal", shape, "apple10", Phase::prefill) == "simdgroup");
+    CHECK(default_family("causal", shape, "apple9-metal4", Phase::prefill) == "simdgroup");
     CHECK(default_family("causal", shape, "apple10-metal4", Phase::decode) == "vector");
   }
   CHECK(default_family("siglip", "", "apple10-metal4", Phase::prefill) == "simdgroup");
   CHECK(default_family("deepseek-v3-mla", "", "apple7", Phase::decode) == "simdgroup");
-  check_rejects([] { metal::parse_target("apple9-metal4"); }, "unknown Metal architecture");
+  check_rejects([] { metal::parse_target("apple6-metal4"); }, "unknown Metal architecture");
 }
 
 TEST_CASE("sparse models get matrices, and their indexers fit in threadgroup memory") {
@@ -110,8 +111,8 @@ TEST_CASE("the compiler's log reaches the caller") {
 }
 
 TEST_CASE("matmul2d takes each head size") {
-  if (!metal::uses_metal4(device().state()->backend->target())) {
-    MESSAGE("skipped: this GPU or system has no matmul2d");
+  if (!device().state()->backend->target().has_matmul2d) {
+    MESSAGE("skipped: this system has no matmul2d");
     return;
   }
   const std::vector<std::array<const char*, 3>> cases = {

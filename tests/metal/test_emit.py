@@ -40,7 +40,8 @@ def compile_all(folder, standard):
     sources = list(folder.glob("*.metal"))
     assert sources
     for source in sources:
-        command = ["xcrun", "metal", f"-std={standard}", "-c", source, "-o", source.with_suffix(".air")]
+        target = f"-mmacosx-version-min={'26.2' if standard == 'metal4.0' else '15.0'}"
+        command = ["xcrun", "metal", f"-std={standard}", target, "-c", source, "-o", source.with_suffix(".air")]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr
 

@@ -35,9 +35,9 @@ Target describe(MTL::Device* device) {
   };
   if (!supports(first_gpu_family)) unsupported("the Metal back end needs an M1 or later, but the GPU is '{}'", name);
   if (!system_is_at_least(15, 0)) unsupported("the Metal back end needs macOS 15 or later");
-  int family = first_tensor_family;
+  int family = first_accelerated_family;
   while (!supports(family)) --family;
-  Target target = make_target(family, family >= first_tensor_family && system_is_at_least(26, 2));
+  Target target = make_target(family, system_is_at_least(26, 2));
   target.name = name;
   target.workers = typical_cores(name);
   return target;
@@ -102,13 +102,18 @@ class MetalBackend final : public Backend {
   const Target& target() const override { return target_; }
   bool uses_host_memory() const override { return false; }
   bool is_emulated() const override { return target_.name.find("emulator") != std::string::npos; }
+  std::string driver() const override {
+    const auto pool = make_pool();
+    return NS::ProcessInfo::processInfo()->operatingSystemVersionString()->utf8String();
+  }
 
   // Metal cannot save a library that it compiled from source. The system caches libraries and pipelines itself, so the
   // source stands for the binary.
   std::string compiler() const override { return "Metal for " + target_.architecture; }
   std::string compile(const Step& step) const override { return step.source; }
   std::shared_ptr<const LoadedKernel> load(const Step& step, std::string_view binary) const override {
-    const auto version = uses_metal4(target_) ? MTL::LanguageVersion4_0 : MTL::LanguageVersion3_2;
+    const bool needs_metal4 = binary.find("#define USES_TENSOR_OPS") != std::string_view::npos;
+    const auto version = needs_metal4 ? MTL::LanguageVersion4_0 : MTL::LanguageVersion3_2;
     return std::make_shared<MetalKernel>(device_.get(), version, step, std::string(binary));
   }
 

@@ -72,15 +72,22 @@ std::string run_clang(const char* input_name, const std::string& input, const st
   return output;
 }
 
+/// As 260200 for 26.2.
+int deployment_target() {
+  const std::vector<std::string> parts = split(environment("ATTNJIT_EMULATE_TARGET").value_or("26.2") + ".0", '.');
+  return 10000 * std::stoi(parts[0]) + 100 * std::stoi(parts[1]);
+}
+
 std::string language_options(int version, bool is_fast) {
   // Metal 3 is C++14 and Metal 4 is C++17, but for the class that is matmul2d's template argument.
   return fmt::format(
-      "-D__METAL_VERSION__={} {} -nostdinc -isystem {} -cl-single-precision-constant -fno-exceptions -fno-rtti "
+      "-D__METAL_VERSION__={} -D__ENVIRONMENT_OS_VERSION_MIN_REQUIRED__={} {} -nostdinc -isystem {} "
+      "-cl-single-precision-constant -fno-exceptions -fno-rtti "
       "-Wno-unknown-attributes -Wno-duplicate-decl-specifier -Wno-return-type-c-linkage -Wimplicit-float-conversion "
       "-Werror=c++20-extensions -Werror=return-type -Werror=vla -fno-caret-diagnostics "
       "-fsanitize=array-bounds,integer-divide-by-zero -fsanitize-minimal-runtime -fno-sanitize-recover=all "
       "-ftrivial-auto-var-init=pattern -fno-strict-aliasing -fwrapv {}",
-      version, version < 400 ? "-std=c++14" : "-std=c++20 -Werror=c++98-c++11-c++14-c++17-compat",
+      version, deployment_target(), version < 400 ? "-std=c++14" : "-std=c++20 -Werror=c++98-c++11-c++14-c++17-compat",
       shell_word(ATTNJIT_STAND_IN), is_fast ? "-ffast-math" : "-ffp-contract=off");
 }
 

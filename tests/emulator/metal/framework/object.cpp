@@ -45,13 +45,17 @@ class Class final : public Object {
     static const Methods all = {{"alloc", method<&Class::alloc>()},
                                 {"stringWithCString:encoding:", method<&Class::string>()},
                                 {"processInfo", method<&Class::init>()},
-                                {"isOperatingSystemAtLeastVersion:", method<&Class::is_at_least>()}};
+                                {"isOperatingSystemAtLeastVersion:", method<&Class::is_at_least>()},
+                                {"operatingSystemVersionString", method<&Class::version_string>()}};
     return all;
   }
 
   Object* alloc() { return make_(); }
   Object* string(const char* text, unsigned long /*encoding*/) { return autoreleased<Text>(text); }
   bool is_at_least(Version version) { return system_version() >= std::pair{version.major, version.minor}; }
+  Object* version_string() {
+    return autoreleased<Text>(fmt::format("Version {}.{}", system_version().first, system_version().second));
+  }
 
   Object* (*make_)();
 };
