@@ -37,9 +37,7 @@ Compiled compile_default(const std::string& name, Overrides overrides, const std
   const Problem problem =
       make_problem(Spec::load(name, overrides), Shape::parse(shape), Lengths::equal, target.row_alignment);
   const Request request{problem, target, phase};
-  Candidate candidate = list_candidates(request).front();
-  // A debug build bounds its waits, which can serialise wgmma.
-  if (candidate.config.values().contains("watchdog")) candidate.config.set("watchdog", 0);
+  const Candidate candidate = list_candidates(request).front();
   Compiled compiled{
       std::string(candidate.family->name()), candidate.config,
       fmt::format("{} {} {} {} {}", name, shape, target.architecture, name_of(phase), candidate.config.text())};
@@ -113,6 +111,7 @@ std::vector<Benchmark> benchmarks() {
           {"plain", {}, "", Phase::prefill, "wgmma"},
           {"window-softcap", {}, "", Phase::prefill, "wgmma"},
           {"documents", {}, "", Phase::prefill, "wgmma"},
+          {"causal", {{"dtype", "f32"}, {"kv_dtype", "f16"}}, "", Phase::prefill, "wgmma"},
           {"causal", paged, "", Phase::decode, ""},
           {"deepseek-v3-mla", paged, "heads=16", Phase::decode, "wgmma_wide"},
           {"deepseek-v3-mla", paged, "", Phase::decode, "wgmma_wide"}};
@@ -163,6 +162,7 @@ TEST_CASE("on sm_90a, the benchmark shapes take wgmma, and ptxas keeps it as it 
     if (*benchmark.hopper_family != '\0') CHECK(compiled.family == benchmark.hopper_family);
     CHECK(occurrences("C75", compiled.log) == 0);
     if (compiled.family == "mma") continue;
+    CHECK(compiled.config["watchdog"] == 1);
     const std::string code = disassemble(compiled.cubin);
     CHECK_FALSE(is_serialised(code));
     CHECK_FALSE(moves_its_descriptors(code));
@@ -239,6 +239,23 @@ TEST_CASE("wide heads, slices and deep pipelines") {
   // Decoded rows that end within a slab, before zeros or a rotary part that spans two slices.
   for (const std::string rest : {"", "pe_dim = 72"})
     CHECK(mismatch(make("dtype = f16\nkv_dtype = i8\n" + rest, shape + "head_dim=40"), {.config = "k_slice=64"}) == "");
+}
+
+TEST_CASE("queries of another type than the cache are rounded for the tensor cores") {
+  const std::string shape = "batch=2,q_len=19,kv_len=100,heads=6,kv_heads=2,";
+  const std::vector<std::array<const char*, 2>> cases = {
+      {"kv_dtype = f16\nmask = k <= q", "head_dim=72"},
+      {"v_dtype = f16\npe_dim = 72\nq_layout = ragged", "head_dim=40"},
+      {"kv_dtype = q4_0\nkv_layout = paged\nrope = interleaved\nrope_dim = 32", "head_dim=64"},
+      {"kv_dtype = f16\nvalue = k\nvalue_dim = 512", "head_dim=576"}};
+  for (const auto& [spec, dims] : std::span(cases).first(static_cast<std::size_t>(rounds(2, 4))))
+    CHECK_MESSAGE(mismatch(make(fmt::format("dtype = f32\n{}", spec), shape + dims), {.family = "mma"}) == "", spec);
+
+  // A norm sees the queries before they are rounded.
+  const Workload beyond_f16 = make("dtype = f32\nkv_dtype = f16\nq_norm = 1", shape + "head_dim=32");
+  const HostTensor& q = beyond_f16.inputs.at("q");
+  fill(q, [&](std::int64_t i) { return 1e6 * q.get(i); });
+  CHECK(mismatch(beyond_f16, {.family = "mma"}) == "");
 }
 
 TEST_CASE("evicting the caches leaves the tensors alone") {

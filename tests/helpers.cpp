@@ -5,6 +5,7 @@
 #include <doctest/doctest.h>
 
 #include "generator/candidates.h"
+#include "runtime/device_state.h"
 #include "support/errors.h"
 #include "support/text.h"
 #include "tuner/runner.h"
@@ -41,6 +42,19 @@ std::string mismatch(const Workload& workload, const PlanOptions& options, const
   Runner runner(on, workload);
   const HostBinding host(workload);
   return Verifier(host).check(runner.run(runner.plan(options))).failure;
+}
+
+std::vector<std::string> families_for(const Workload& workload) {
+  const Target& target = device().state()->backend->target();
+  const Runner runner(device(), workload);
+  const Problem problem(workload.spec.definition(), runner.tensors(), target.row_alignment);
+  const Request request{problem, target, phase_of(problem, HostBinding(workload).binding().sizes())};
+  std::vector<std::string> names;
+  for (const Family* family : families_of(target)) {
+    if (find_candidate(request, family->name(), "").family != nullptr) names.emplace_back(family->name());
+  }
+  REQUIRE_FALSE(names.empty());
+  return names;
 }
 
 std::string why_no_kernel(const Problem& problem, const Target& target) {

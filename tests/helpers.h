@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "attnjit/attnjit.h"
 #include "generator/kernel/target.h"
@@ -32,6 +33,9 @@ void fill(const HostTensor& tensor, const std::function<double(std::int64_t)>& v
 
 /// How a launch differs from the reference, or nothing.
 std::string mismatch(const Workload& workload, const PlanOptions& options = {}, const Device& on = device());
+
+/// The names of the device's families that take the workload. Requires that there is one.
+std::vector<std::string> families_for(const Workload& workload);
 
 /// Why no family of the target runs the problem, or nothing if one does.
 std::string why_no_kernel(const Problem& problem, const Target& target);

@@ -216,6 +216,19 @@ TEST_CASE_FIXTURE(Common, "quantised caches") {
          {f16 + latent + "kv_dtype = e4m3", latent_step + "heads=16"}});
 }
 
+TEST_CASE_FIXTURE(Common, "queries of another type than the cache") {
+  const std::string f32 = "dtype = f32\n";
+  check({{f32 + "kv_dtype = f16", prompt + "head_dim=128", "", true},
+         {f32 + paged + "kv_dtype = q8_0\nq_norm = 1 + d / 64\nrope = half", step + "head_dim=64,page_size=16"},
+         {f32 + "kv_dtype = bf16\nq_layout = ragged", "q_len=45,kv_len=300,head_dim=72,heads=7,kv_heads=1",
+          "q_in_registers=1"},
+         {f32 + "kv_dtype = e4m3\ncompute = e4m3", prompt + "head_dim=128"},
+         {f32 + "v_dtype = f16\npe_dim = 24", prompt + "head_dim=40"},
+         {"dtype = f16\nk_dtype = bf16", prompt + "head_dim=256"},
+         {f32 + latent + "kv_dtype = f16", latent_step + "heads=16"},
+         {f32 + "kv_dtype = f16\nvalue = k\nvalue_dim = 512", "q_len=1,kv_len=300,heads=16,kv_heads=1,head_dim=576"}});
+}
+
 TEST_CASE_FIXTURE(Common, "listed keys") {
   check({{paged + latent + "sparse = true", latent_step + "heads=64,page_size=16"},
          {"sparse = true\nblock = 16", "q_len=3,kv_len=500,heads=64,kv_heads=1,head_dim=128"}});

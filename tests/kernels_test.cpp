@@ -28,13 +28,8 @@ void check_every_family(const Workload& workload) {
   const HostBinding host(workload);
   const Verifier verifier(host);
   CHECK(verifier.check(runner.run(runner.plan())).failure == "");
-  const Problem problem(workload.spec.definition(), runner.tensors(), target().row_alignment);
-  for (const Family* family : families_of(target())) {
-    const std::string name(family->name());
-    if (find_candidate({problem, target(), phase_of(problem, host.binding().sizes())}, name, "").family == nullptr)
-      continue;
+  for (const std::string& name : families_for(workload))
     CHECK_MESSAGE(verifier.check(runner.run(runner.plan({.family = name}))).failure == "", name);
-  }
 }
 
 }  // namespace

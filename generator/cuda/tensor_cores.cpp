@@ -13,24 +13,23 @@ bool is_aligned(const Problem& problem, std::string_view name) {
 
 }  // namespace
 
+bool converts_queries(const Problem& problem) { return problem.dtype != problem.operand_format(); }
+
 bool decodes_keys(const Problem& problem) {
-  return problem.k_format != problem.dtype || !problem.definition->formulas.k_scale.is(1);
+  return problem.k_format != problem.operand_format() || !problem.definition->formulas.k_scale.is(1) ||
+         (problem.geometry.pe_dim > 0 && converts_queries(problem));  // `k_pe` has the queries' type.
 }
 
 bool decodes_values(const Problem& problem) {
   if (problem.modes().value_is_key) return decodes_keys(problem);
-  return problem.v_format != problem.dtype || !problem.definition->formulas.v_scale.is(1);
+  return problem.v_format != problem.operand_format() || !problem.definition->formulas.v_scale.is(1);
 }
 
 std::string tensor_core_objection(const Request& request) {
   const Problem& problem = request.problem;
   const Geometry& geometry = problem.geometry;
-  const auto would_lose = [&](Format format) {
-    return format != problem.dtype && (format == Format::f32 || format == Format::f16 || format == Format::bf16);
-  };
-  if (problem.dtype == Format::f32 || would_lose(problem.k_format) || would_lose(problem.v_format))
-    return "it needs q in f16 or bf16, and k and v in the same type or quantised";
-  if (request.target.compute_capability < (problem.dtype == Format::f16 ? 75 : 80))
+  if (problem.operand_format() == Format::f32) return "it needs one of q, k and v in 16 bits or fewer";
+  if (request.target.compute_capability < (problem.operand_format() == Format::f16 ? 75 : 80))
     return "it needs sm_75 for f16, and sm_80 for bf16";
   if (geometry.head_dim % 8 != 0 || geometry.value_dim % 8 != 0 || geometry.pe_dim % 8 != 0)
     return "it needs head sizes that are multiples of 8";
@@ -48,15 +47,18 @@ std::string tensor_core_objection(const Request& request) {
 
 void add_tensor_core_skeletons(Source& source, const TensorCoreOptions& options) {
   const Problem& problem = source.context().problem;
-  source.add(fmt::format("#define MMA_TYPE \"{}\"\n", name_of(problem.dtype)));
+  source.add(fmt::format("#define MMA_TYPE \"{}\"\nusing OperandFormat = {};\n", name_of(problem.operand_format()),
+                         cxx::format_type(problem.operand_format())));
   source.add_constant("reference_slack", options.reference_slack);
   source.add_constant("decoding_batch", options.decoding_batch);
   source.add_flag("keys_stay_e4m3", options.keys_stay_e4m3);
+  source.add_flag("converts_queries", converts_queries(problem));
   source.add_flag("decodes_keys", decodes_keys(problem) && !options.keys_stay_e4m3);
   source.add_flag("decodes_values", decodes_values(problem));
   source.add_flag("keys_are_aligned", is_aligned(problem, "k"));
   source.add_flag("values_are_aligned", is_aligned(problem, "v"));
-  for (const char* skeleton : {"queries", "tensor_cores", "decoding", "softmax"}) source.add_skeleton(skeleton);
+  for (const char* skeleton : {"queries", "tensor_cores", "decoding", "query_tiles", "softmax"})
+    source.add_skeleton(skeleton);
 }
 
 }  // namespace attnjit::cuda

@@ -13,6 +13,8 @@ inline constexpr int slab_columns = 64;
 /// In doublings. Weights of up to 2^8 still suit f16.
 inline constexpr int usual_reference_slack = 8;
 
+/// Whether Q must be rounded to the type of the products on its way into a tile.
+bool converts_queries(const Problem& problem);
 /// Whether K or V must be decoded or scaled on its way into a tile. Otherwise it is copied, 16 bytes at a time.
 bool decodes_keys(const Problem& problem);
 bool decodes_values(const Problem& problem);

@@ -14,12 +14,6 @@ namespace {
 
 using Blocking = WarpgroupBlocking;
 
-#ifdef NDEBUG
-constexpr int default_watchdog = 0;
-#else
-constexpr int default_watchdog = 1;
-#endif
-
 Knob switch_knob(std::string name, std::vector<int> swept) { return {std::move(name), std::move(swept), 1, 0}; }
 
 void add_kernel(Source& source, const Blocking& blocking, const Config& config, const std::string& name) {
@@ -47,10 +41,11 @@ void add_kernel(Source& source, const Blocking& blocking, const Config& config, 
       {Argument::Kind::size, 0, Size::extent(problem.index_of("k"), problem.operand("k").axis_of(Axis::Role::token))});
   const RowTile rows = blocking.rows;
   const int warp_heads = std::min(rows.heads, 16);
+  // Queries that are rounded use no map, but theirs stays, so that the kernel always has its second parameter.
   add_tensor_maps(source, {{"q", true, rows.heads, rows.tokens},
-                           {"q_pe", true, rows.heads, rows.tokens},
+                           {"q_pe", !converts_queries(problem), rows.heads, rows.tokens},
                            {"k", blocking.caches_have_maps && !blocking.decodes_k, 1, blocking.box_keys},
-                           {"k_pe", blocking.caches_have_maps, 1, blocking.box_keys},
+                           {"k_pe", blocking.caches_have_maps && !converts_queries(problem), 1, blocking.box_keys},
                            {"v", blocking.caches_have_maps && !blocking.decodes_v, 1, blocking.box_keys},
                            {"out", blocking.stages_output, warp_heads, 16 / warp_heads}});
   const bool has_blocks = is_block_format(problem.k_format) || is_block_format(problem.v_format);
@@ -59,8 +54,9 @@ void add_kernel(Source& source, const Blocking& blocking, const Config& config, 
                                      .keys_stay_e4m3 = blocking.keys_stay_e4m3});
   std::set value_columns = {blocking.product_columns, blocking.group_columns - blocking.product_columns};
   value_columns.erase(0);
-  source.add(wgmma_functions(blocking.keys_stay_e4m3 ? Format::e4m3 : problem.dtype, blocking.tile_keys, problem.dtype,
-                             value_columns));
+  const Format operands = problem.operand_format();
+  source.add(
+      wgmma_functions(blocking.keys_stay_e4m3 ? Format::e4m3 : operands, blocking.tile_keys, operands, value_columns));
   for (const char* skeleton :
        {"hopper", "wgmma_rings", "wgmma_loads", "wgmma_producer", "wgmma_e4m3", "wgmma_consumer"})
     source.add_skeleton(skeleton);
@@ -91,7 +87,7 @@ class WgmmaFamily final : public Family {
     knobs.insert(knobs.end(), {switch_knob("persistent", {1}),
                                switch_knob("pack_heads", {1}),
                                switch_knob("tma_load", {1}),
-                               switch_knob("watchdog", {default_watchdog}),
+                               switch_knob("watchdog", {1}),
                                {"slack", {usual_reference_slack}, usual_reference_slack, 0}});
     if (is_wide_) {
       knobs.insert(knobs.end(), {{"tile_k", {64, 48, 32, 16}, 128, 16}, {"stages", {2, 1, 3, 4}, 8}});
@@ -102,14 +98,15 @@ class WgmmaFamily final : public Family {
                                           : columns <= 128 ? std::vector{128, 96, 144, 176}
                                                            : std::vector{64, 32, 80, 96, 112};
     const bool one_warpgroup = decode && geometry.group() <= Blocking::group_rows;
-    knobs.insert(knobs.end(), {{"tile_q", one_warpgroup ? std::vector{64} : std::vector{128, 64, 192}, 192, 64},
-                               {"tile_k", decode ? std::vector{64, 32, 128} : prefill_keys, 256, 16},
-                               {"stages", decode ? std::vector{2, 3, 4} : std::vector{2, 3}, 8},
-                               {"q_stages", decode ? std::vector{1} : std::vector{1, 2}, 2},
-                               switch_knob("q_in_registers", decode ? std::vector{0} : std::vector{0, 1}),
-                               switch_knob("overlap", decode ? std::vector{0} : std::vector{1, 0}),
-                               switch_knob("turns", one_warpgroup ? std::vector{0} : std::vector{1, 0}),
-                               switch_knob("tma_store", decode ? std::vector{0} : std::vector{1, 0})});
+    knobs.insert(knobs.end(),
+                 {{"tile_q", one_warpgroup ? std::vector{64} : std::vector{128, 64, 192}, 192, 64},
+                  {"tile_k", decode ? std::vector{64, 32, 128} : prefill_keys, 256, 16},
+                  {"stages", decode ? std::vector{2, 3, 4} : std::vector{2, 3}, 8},
+                  {"q_stages", decode || converts_queries(request.problem) ? std::vector{1} : std::vector{1, 2}, 2},
+                  switch_knob("q_in_registers", decode ? std::vector{0} : std::vector{0, 1}),
+                  switch_knob("overlap", decode ? std::vector{0} : std::vector{1, 0}),
+                  switch_knob("turns", one_warpgroup ? std::vector{0} : std::vector{1, 0}),
+                  switch_knob("tma_store", decode ? std::vector{0} : std::vector{1, 0})});
     return knobs;
   }
 

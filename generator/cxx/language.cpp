@@ -25,8 +25,7 @@ Dialect dialect_of(const Language& language, const Problem& problem) {
     patterns->insert(comparisons.begin(), comparisons.end());
 
   Dialect::Patterns relaxed = {{Op::add, "{0} + {1}"}, {Op::sub, "{0} - {1}"}, {Op::mul, "{0} * {1}"}};
-  if (problem.dtype != Format::f32 || problem.k_format != Format::f32 || problem.v_format != Format::f32)
-    relaxed.insert(language.approximate.begin(), language.approximate.end());
+  if (problem.operand_format() != Format::f32) relaxed.insert(language.approximate.begin(), language.approximate.end());
   return {{{Type::boolean, "bool"}, {Type::integer, "int"}, {Type::real, "float"}},
           "const {} {} = {};",
           std::string(language.float_from_bits),

@@ -36,7 +36,7 @@ Logit::Logit(const Problem& problem, const Hooks& hooks) {
     if (node.is(Var::s)) return node * hooks.scale;
     return node->op == Op::mul && node.depends_on(uses(Var::s)) ? join_factors(args[0] * args[1]) : Expr();
   });
-  // The maximum is rounded after the factor is applied, and for a huge logit that error would overflow the exponent.
+  // Only where the logit is modest: Metal's skeletons leave such a one unbounded.
   const Scaled scaled = split_factor(core);
   const double most = scaled.rest.is(Var::s) ? 16 : scaled.rest->op == Op::tanh ? 1024 : 0;
   if (problem.modes().normalize == Normalize::softmax && 0 < scaled.factor && scaled.factor <= most) {

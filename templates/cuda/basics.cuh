@@ -39,6 +39,7 @@ DEVICE void await_earlier_step() {
 }
 
 __host__ __device__ constexpr int ceil_div(int x, int step) { return x / step + (x % step != 0); }
+__host__ __device__ constexpr int smaller(int x, int y) { return x < y ? x : y; }
 
 template <int outer, int inner, class Body>
 DEVICE void for_each(Body body) {

@@ -15,9 +15,11 @@ DEVICE void load_slice(const Arguments& arguments, const WorkItem item, SharedTi
   constexpr int rotary = columns_before(Cache::columns + rotary_columns, first_column, width) - cached;
   constexpr int cached_width = rotary > 0 ? cached : width;
   const auto locator = [&](auto cache, int column) { return key_locator(cache, arguments, item, first_place, column); };
-  if constexpr (rotary > 0) {
-    gather<threads, rotary, width - cached, cached>(
-        slice, locator(k_pe_rows(arguments), first_column + cached - Cache::columns));
+  constexpr int first_rotary = first_column + cached - Cache::columns;
+  if constexpr (rotary > 0 && converts_queries) {
+    decode_tile<RotaryCache, threads, first_rotary, width - cached, cached>(arguments, item, first_place, slice, [] {});
+  } else if constexpr (rotary > 0) {
+    gather<threads, rotary, width - cached, cached>(slice, locator(k_pe_rows(arguments), first_rotary));
   }
   if constexpr (cached > 0 && is_decoded) {
     decode_tile<Cache, threads, first_column, cached_width>(arguments, item, first_place, slice, [] {});
@@ -26,11 +28,19 @@ DEVICE void load_slice(const Arguments& arguments, const WorkItem item, SharedTi
   }
 }
 
+template <int columns, int width, int first, int rows>
+DEVICE void load_query_columns(Rows<QFormat> tensor, const WorkItem& item, SharedTile<rows> tile) {
+  if constexpr (converts_queries) {
+    convert_queries<threads, rows, columns, width, first>(tensor, item, tile, 0);
+  } else {
+    gather<threads, columns, width, first>(tile, query_locator(tensor, item));
+  }
+}
+
 template <int rows>
 DEVICE void load_query_tile(const Arguments& arguments, const WorkItem& item, SharedTile<rows> tile) {
-  gather<threads, head_dim, (pe_dim > 0 ? head_dim : depth)>(tile, query_locator(q_rows(arguments), item));
-  if constexpr (pe_dim > 0)
-    gather<threads, pe_dim, depth - head_dim, head_dim>(tile, query_locator(q_pe_rows(arguments), item));
+  load_query_columns<head_dim, (pe_dim > 0 ? head_dim : depth), 0>(q_rows(arguments), item, tile);
+  if constexpr (pe_dim > 0) load_query_columns<pe_dim, depth - head_dim, head_dim>(q_pe_rows(arguments), item, tile);
   commit_copies();
 }
 
@@ -38,8 +48,7 @@ DEVICE void load_query_tile(const Arguments& arguments, const WorkItem& item, Sh
 template <int rows>
 DEVICE void prepare_query_tile(const Arguments& arguments, const WorkItem& item, SharedTile<rows> tile) {
   if constexpr (prepares_queries) {
-    for (int r = warp_index(); r < item.rows(); r += threads / 32)
-      prepare_query(arguments, item, r, SharedRow<rows>{tile, r});
+    for (int r = warp_index(); r < item.rows(); r += threads / 32) prepare_tile_row(arguments, item, tile, r);
     __syncthreads();
   }
 }

@@ -1,4 +1,4 @@
-// Quantised or scaled caches, decoded to the queries' type on their way into shared memory.
+// Quantised or scaled caches, decoded to the type of the products on their way into shared memory.
 
 using Eight = float[8];
 
@@ -61,6 +61,25 @@ struct Chunk {
 #endif
 };
 
+template <>
+struct Chunk<F32> {
+  template <bool is_aligned>
+  DEVICE void fetch(const Rows<F32>& tensor, const float* row, int d, bool exists) {
+    if constexpr (is_aligned) {
+      for_each<1, 2>([&](int, int i) { halves[i] = exists ? reinterpret_cast<const float4*>(row + d)[i] : float4{}; });
+    } else {
+      const auto at = [&](int i) { return exists ? tensor.load(row, d + i) : 0; };
+      for_each<1, 2>([&](int, int i) { halves[i] = {at(4 * i), at(4 * i + 1), at(4 * i + 2), at(4 * i + 3)}; });
+    }
+  }
+
+  DEVICE void decode(int, Eight& values) const {
+    for_each<2, 4>([&](int half, int i) { values[4 * half + i] = (&halves[half].x)[i]; });
+  }
+
+  float4 halves[2];
+};
+
 template <int bits>
 struct Chunk<Blocks<bits>> {
   // A block's size is even and no more, so at best its bytes come in pairs.
@@ -95,6 +114,13 @@ struct Chunk<Blocks<bits>> {
   u16 pairs[5];  // The block's scale, and then the eight bytes.
 };
 
+DEVICE void store_operands(u32 chunk, const Eight& values) {
+  const auto pair = [&](int i) { return OperandFormat::encode_pair(values[i], values[i + 1]); };
+  shared_at<uint4>(chunk) = {pair(0), pair(2), pair(4), pair(6)};
+}
+
+DEVICE float no_scale(const Arguments&, const Sequence&, int, int, int) { return 1; }
+
 template <class StoredFormat, int row_columns, bool has_aligned_rows, auto rows_hook, auto scale_hook>
 struct StoredCache {
   using Format = StoredFormat;
@@ -108,16 +134,18 @@ struct StoredCache {
 };
 using KeyCache = StoredCache<KeyFormat, head_dim, keys_are_aligned, k_rows, k_scale>;
 using ValueCache = StoredCache<ValueFormat, value_dim, values_are_aligned, v_rows, v_scale>;
+using RotaryCache = StoredCache<QFormat, pe_dim, true, k_pe_rows, no_scale>;
 
-// A group of threads fills `width` columns of a tile from a cache's column `first_column`, with zeros where there is
-// nothing. Eight threads share a row. Each fetches `decoding_batch` chunks before it decodes any, so that their
-// latencies overlap. `await_tile` is called before the tile is written.
-template <class Cache, int group_threads, int first_column, int width, int rows, class AwaitTile>
+// A group of threads fills `width` columns of a tile, from its column `first`, with a cache's from `first_column`, and
+// with zeros where there is nothing. Eight threads share a row. Each fetches `decoding_batch` chunks before it decodes
+// any, so that their latencies overlap. `await_tile` is called before the tile is written.
+template <class Cache, int group_threads, int first_column, int width, int first = 0, int rows, class AwaitTile>
 DEVICE void decode_tile(const Arguments& arguments, const WorkItem& item, int first_place, SharedTile<rows> tile,
                         AwaitTile await_tile) {
   constexpr int slabs = ceil_div(width, 64);
   constexpr int pass_rows = group_threads / 8;
-  constexpr int batches = ceil_div(ceil_div(rows, pass_rows), ceil_div(decoding_batch, slabs));
+  constexpr int batch_chunks = sizeof(typename Cache::Format::Stored) == 4 ? decoding_batch / 4 : decoding_batch;
+  constexpr int batches = ceil_div(ceil_div(rows, pass_rows), ceil_div(batch_chunks, slabs));
   constexpr int passes = ceil_div(rows, pass_rows * batches);
   const int own_chunk = threadIdx.x % 8;
   const auto column_in = [&](int slab) { return first_column + 64 * slab + 8 * own_chunk; };
@@ -151,11 +179,9 @@ DEVICE void decode_tile(const Arguments& arguments, const WorkItem& item, int fi
       if (!is_inside(pass) || column_in(slab) >= first_column + width) return;
       Eight values;
       chunks[pass][slab].decode(column_in(slab), values);
-      const float* factors = scales[pass][slab];
-      const auto pair = [&](int i) {
-        return QFormat::encode_pair(values[i] * factors[i], values[i + 1] * factors[i + 1]);
-      };
-      shared_at<uint4>(tile.slab(slab).chunk(row_in(pass), own_chunk)) = {pair(0), pair(2), pair(4), pair(6)};
+      for_each<1, 8>([&](int, int i) { values[i] *= scales[pass][slab][i]; });
+      const int target_chunk = first / 8 + own_chunk;
+      store_operands(tile.slab(target_chunk / 8 + slab).chunk(row_in(pass), target_chunk % 8), values);
     });
   }
 }

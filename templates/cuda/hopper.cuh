@@ -36,6 +36,15 @@ struct Signal {
 // Takes the barriers that signals leave, from 4.
 DEVICE void meet_in_warpgroup() { asm volatile("bar.sync %0, 128;" ::"r"(4 + threadIdx.x / 128) : "memory"); }
 
+// It wraps, so only differences count.
+DEVICE u32 nanoseconds() {
+  u32 now;
+  asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(now));
+  return now;
+}
+
+constexpr u32 watchdog_ns = 4'000'000'000;
+
 // A phase ends when all its arrivals have come, and all the bytes that they announced.
 class Barrier {
  public:
@@ -55,9 +64,21 @@ class Barrier {
 
   // Returns once the phase of this parity has ended.
   DEVICE void await(u32 parity) {
-    constexpr u32 patience = 1 << 24;  // Failed tries. Each sleeps, so that this is seconds at the least.
-    for (u32 tries = 0; !try_await(parity); ++tries) {
-      if (has_watchdog && tries == patience) __trap();
+    while (!try_await(parity)) {
+    }
+  }
+
+  // The same, but it ends the launch with an error after `watchdog_ns`. One try counts for little however long it took,
+  // since the block may have been preempted, or stopped by a debugger.
+  DEVICE void await_or_trap(u32 parity) {
+    constexpr u32 longest_try_ns = 100'000'000;
+    if (try_await(parity)) return;
+    for (u32 waited = 0, before = nanoseconds(); !try_await(parity);) {
+      const u32 now = nanoseconds();
+      waited += min(now - before, longest_try_ns);
+      before = now;
+      // Behind a branch of the compiler's own, a trap makes ptxas spill and serialise wgmma.
+      asm volatile("{ .reg .pred p; setp.gt.u32 p, %0, %1; @p trap; }" ::"r"(waited), "n"(watchdog_ns));
     }
   }
 
@@ -82,6 +103,11 @@ struct Corner {
 };
 
 DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+
+// Both are multiples of 16.
+DEVICE void prefetch_to_l2(const void* source, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
+}
 
 DEVICE void load_box(u32 target, const TensorMap& map, Corner at, Barrier& landed) {
   asm volatile(

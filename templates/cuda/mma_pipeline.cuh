@@ -70,9 +70,7 @@ class Pipeline {
     constexpr int index = position % tile_slices;
     constexpr bool is_key = index < key_slices;
     constexpr int first = is_key ? index * key_slice : (index - key_slices) * value_slice;
-    constexpr int left = (is_key ? depth : value_columns) - first;
-    constexpr int most = is_key ? key_slice : value_slice;
-    constexpr int width = left < most ? left : most;
+    constexpr int width = is_key ? smaller(depth - first, key_slice) : smaller(value_columns - first, value_slice);
     const KeyTile tile = tiles_[position / tile_slices];
     if (tile.exists()) {
       if constexpr (is_key) {

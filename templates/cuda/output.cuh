@@ -54,6 +54,8 @@ class RowOutput {
   DEVICE void store_pair(int d, float first, float second) const {
     if constexpr (out_is_aligned && sizeof(typename Format::Stored) == 2) {
       *reinterpret_cast<u32*>(target_ + d) = encode_pair<Format>(d, first, second);
+    } else if constexpr (out_is_aligned) {
+      *reinterpret_cast<float2*>(target_ + d) = {finish(d, first), finish(d + 1, second)};
     } else {
       store(d, first);
       store(d + 1, second);

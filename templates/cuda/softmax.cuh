@@ -24,7 +24,7 @@ struct Weights {
   DEVICE void assign(WarpMatrix<rows, keys>& scores) {
     for_each<rows / 16, keys / 4>([&](int m, int i) {
       const float* pair = scores.blocks[m][i / 2] + i % 2 * 2;
-      blocks[m][i / 4].quarters[i % 4] = QFormat::encode_pair(pair[0], pair[1]);
+      blocks[m][i / 4].quarters[i % 4] = OperandFormat::encode_pair(pair[0], pair[1]);
     });
   }
 
@@ -108,7 +108,6 @@ class WarpSoftmax {
     scores.each([&](int i, int j, float& value) {
       if constexpr (keys_stay_e4m3) value *= query_scales[i] * KeyCache::scale(arguments_, item_, k_idx[j], 0);
       value = logit_core(arguments_, sequence_, rows_[i], k_idx[j], value);
-      if constexpr (uses_softmax && !has_logit_factor) value = __fmul_rn(value, log2_e);
     });
   }
 
@@ -136,7 +135,22 @@ class WarpSoftmax {
   }
 
   // What `apply_score` leaves out of scores in units of log2.
-  DEVICE float deferred_scale() const { return has_logit_factor ? logit_factor(arguments_) * log2_e : 1; }
+  DEVICE float deferred_scale() const { return logit_factor(arguments_) * log2_e; }
+
+  // A fused multiply-add subtracts the rounded reference from a product that is not rounded. Where the reference is
+  // huge, its last place alone would overflow a weight, so such a row's scores are scaled first, and rounded alike.
+  // Gives the scales that remain to be applied.
+  DEVICE void round_huge_scores(Scores& scores, float (&scales)[thread_rows]) const {
+    const auto is_huge = [&](int i) { return fabsf(references[i]) > 0x1p22f; };
+    bool any = false;
+    for_each<1, thread_rows>([&](int, int i) {
+      any |= is_huge(i);
+      scales[i] = deferred_scale();
+    });
+    if (!__any_sync(all_lanes, any)) return;
+    scores.each([&](int i, int, float& value) { value = __fmul_rn(value, is_huge(i) ? deferred_scale() : 1); });
+    for_each<1, thread_rows>([&](int, int i) { scales[i] = is_huge(i) ? 1 : deferred_scale(); });
+  }
 
   DEVICE Rescaling<rows> exponentiate(Scores& scores) {
     float largest[thread_rows][2];  // Two chains for each row, to halve their latency.
@@ -145,14 +159,16 @@ class WarpSoftmax {
     Rescaling<rows> rescaling;
 #pragma unroll
     for (int i = 0; i < thread_rows; ++i) {
-      const float maximum = max_of_lanes(fmaxf(largest[i][0], largest[i][1]), 4) * deferred_scale();
+      const float maximum = __fmul_rn(max_of_lanes(fmaxf(largest[i][0], largest[i][1]), 4), deferred_scale());
       const float reference = maximum - references[i] > reference_slack ? maximum : references[i];
       rescaling.factors[i] = correction(references[i], reference);
       references[i] = reference;
       sums[i] *= rescaling.factors[i];
     }
+    float scales[thread_rows];
+    round_huge_scores(scores, scales);
     scores.each([&](int i, int, float& value) {
-      value = fast_exp2(fmaf(value, deferred_scale(), -references[i]));
+      value = fast_exp2(fmaf(value, scales[i], -references[i]));
       sums[i] += value;
     });
     return rescaling;

@@ -96,6 +96,7 @@ struct SharedTile {
   // The tile that starts at this slab.
   DEVICE SharedTile slab(int index) const { return {base + index * slab_bytes}; }
   DEVICE u32 chunk(u32 row, u32 index) const { return base + row * row_bytes + (index ^ row % 8) * 16; }
+  DEVICE u32 chunk_at(u32 row, u32 column) const { return slab(column / slab_columns).chunk(row, column / 8 % 8); }
   // Of the first row, which is not permuted.
   static DEVICE int offset_of(int column) { return column / slab_columns * slab_bytes + column % slab_columns * 2; }
 
@@ -146,11 +147,6 @@ DEVICE void gather(SharedTile<rows> tile, Locate locate) {
 }
 
 template <class Format>
-DEVICE auto query_locator(Rows<Format> tensor, const WorkItem& item) {
-  return [=, &item](int r) { return item.is_active(r) ? item.row_in(tensor, r) : nullptr; };
-}
-
-template <class Format>
 DEVICE auto key_locator(Rows<Format> cache, const Arguments& arguments, const WorkItem& item, int first_place,
                         int first_column = 0) {
   return [=, &arguments, &item](int row) {
@@ -159,16 +155,3 @@ DEVICE auto key_locator(Rows<Format> cache, const Arguments& arguments, const Wo
     return key_exists(arguments, item.tile.sequence, k_idx) ? start : nullptr;
   };
 }
-
-// One row of a tile, for `prepare_query`.
-template <int rows>
-struct SharedRow {
-  DEVICE u16& at(int d) const {
-    return shared_at<u16>(tile.slab(d / tile.slab_columns).chunk(row, d / 8 % 8) + d % 8 * 2);
-  }
-  DEVICE float get(int d) const { return QFormat::load(&at(d), 0, 0); }
-  DEVICE void set(int d, float value) const { at(d) = QFormat::encode(value); }
-
-  SharedTile<rows> tile;
-  int row;
-};

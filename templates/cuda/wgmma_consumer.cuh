@@ -50,7 +50,8 @@ class Queries {
                  Softmax& softmax)
       : ring_(ring), tile_{Slots().queries(ring.slot()).base + first_row * QueryTile::row_bytes} {
     ring.await();
-    if constexpr (prepares_queries || keys_stay_e4m3) prepare(arguments, item, first_row, softmax);
+    if constexpr (converts_queries || prepares_queries || keys_stay_e4m3)
+      prepare(arguments, item, Slots().queries(ring.slot()), first_row + warp_row(), softmax);
     if constexpr (queries_in_registers) {
       const auto matrices = tile_.as_left(warp_row());
 #pragma unroll
@@ -87,18 +88,27 @@ class Queries {
   }
 
  private:
-  DEVICE void prepare(const Arguments& arguments, const WorkItem& item, int first_row, Softmax& softmax) const {
-    const int rows = item.rows() - first_row;
+  // Of this warp's 16 rows. The producer has too few threads and registers to round them in time.
+  static DEVICE void prepare(const Arguments& arguments, const WorkItem& item, QueryTile tile, int first_row,
+                             Softmax& softmax) {
+    if constexpr (converts_queries) {
+      convert_queries<32, 16, head_dim, 16 * head_steps>(q_rows(arguments), item, tile, first_row);
+      if constexpr (pe_dim > 0) {
+        convert_queries<32, 16, pe_dim, 16 * (depth_steps - head_steps)>(q_pe_rows(arguments), item,
+                                                                         tile.slab(head_slabs), first_row);
+      }
+      __syncwarp();
+    }
     if constexpr (prepares_queries) {
 #pragma unroll 2
-      for (int row = uniform(warp_row()), end = uniform(min(row + 16, rows)); row < end; ++row)
-        prepare_query(arguments, item, first_row + row, SharedRow<block_rows>{tile_, row});
+      for (int r = uniform(first_row), end = uniform(min(r + 16, item.rows())); r < end; ++r)
+        prepare_tile_row(arguments, item, tile, r);
       __syncwarp();
     }
     if constexpr (keys_stay_e4m3) {
       for_each<1, 2>([&](int, int i) {
-        const int row = warp_row() + Scores::row_of(i);
-        softmax.query_scales[i] = split_into_e4m3(tile_, row, row < rows);
+        const int r = first_row + Scores::row_of(i);
+        softmax.query_scales[i] = split_into_e4m3(tile, r, r < item.rows());
       });
     }
     fence_async_proxy();

@@ -12,7 +12,7 @@ DEVICE float split_into_e4m3(SharedTile<rows> tile, int row, bool exists) {
   Eight values[lane_chunks];
   float largest = 0;
   for_each<lane_chunks, 1>([&](int chunk, int) {
-    using Stored = Chunk<QFormat>;
+    using Stored = Chunk<OperandFormat>;
     Stored{exists ? reinterpret_cast<const Stored::Words&>(elements.at(first_of(chunk))) : Stored::Words{}}.decode(
         0, values[chunk]);
     for (const float value : values[chunk]) largest = fmaxf(largest, fabsf(value));

@@ -31,6 +31,14 @@ DEVICE Corner corner_in(const Rows<Format>& tensor, int outer, int token, int he
           tensor.outer_stride == 0 ? 0 : outer};
 }
 
+// Brings queries that the consumers will round into the second-level cache.
+template <int columns>
+DEVICE void prefetch_queries(const Rows<QFormat>& tensor, const WorkItem& item) {
+  for (int r = lane_index(); columns > 0 && r < item.rows(); r += 32) {
+    if (item.is_active(r)) prefetch_to_l2(item.row_in(tensor, r), columns * sizeof(QFormat::Stored));
+  }
+}
+
 // Rows beyond the item's come along in a box. They affect no other row, and are never written out.
 DEVICE void load_queries(const Arguments& arguments, const TensorMaps& maps, const WorkItem& item, QueryTile tile,
                          Barrier& filled) {
@@ -70,16 +78,17 @@ class TileLoader {
     token_ = key_exists(arguments, sequence(), k_idx) ? key_token(arguments, sequence(), k_idx) : -box_keys;
   }
 
-  // Of keys that are decoded, this is left with the rotary part.
+  // Of keys that are decoded, this is left with the rotary part, unless that must be rounded too.
   DEVICE void load_keys(const TensorMaps& maps, KeyValueTile tile, Barrier& filled) const {
     constexpr int columns = decodes_keys ? 0 : key_columns;
+    constexpr int rotary = converts_queries ? 0 : pe_dim;
     if (!note_.gathers(TileNote::gathers_keys)) {
-      expect(ceil_div(columns, slab_columns) + ceil_div(pe_dim, slab_columns), filled);
+      expect(ceil_div(columns, slab_columns) + ceil_div(rotary, slab_columns), filled);
       copy_boxes<columns>(k_rows(arguments_), k_map(maps), tile, filled);
-      copy_boxes<pe_dim>(k_pe_rows(arguments_), k_pe_map(maps), tile.slab(head_slabs), filled);
+      copy_boxes<rotary>(k_pe_rows(arguments_), k_pe_map(maps), tile.slab(head_slabs), filled);
     } else {
       gather_rows<columns>(tile, locator(k_rows(arguments_)));
-      gather_rows<pe_dim>(tile.slab(head_slabs), locator(k_pe_rows(arguments_)));
+      gather_rows<rotary>(tile.slab(head_slabs), locator(k_pe_rows(arguments_)));
       finish_gathering(filled);
     }
   }

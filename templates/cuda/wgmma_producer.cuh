@@ -26,18 +26,21 @@ DEVICE TileNote note_on(const Arguments& arguments, const WorkItem& item, KeyTil
 
 // The ring of notes is short, so an item is drawn only as the one before nears its end, and goes to the block that will
 // be free first.
+//
+// This warp is also the watchdog. Whatever hangs in the block soon leaves it waiting, while in a healthy block it never
+// waits for longer than a few tiles take, however long the sequence. So no other warp needs to bound its waits.
 DEVICE void plan_work(const Arguments& arguments) {
   Cursor items(channels.items);
   Cursor notes(channels.notes);
   for (bool first = true;; first = false, items.advance()) {
-    Barrier& item_posted = items.claim();
+    Barrier& item_posted = items.claim<has_watchdog>();
     WorkItem& item = channels.item(items.slot());
     if (lane_index() == 0) {
       draw_item(arguments, first, item);
       item_posted.arrive();
     }
     __syncwarp();
-    if (item.is_spare()) return;
+    if (item.is_spare()) break;
 
     // The note on a tile says whether it is the last, so the walk is one tile ahead.
     KeyWalk walk(arguments, item);
@@ -46,7 +49,7 @@ DEVICE void plan_work(const Arguments& arguments) {
       const KeyTile following = walk.next(arguments, item);
       if (tile.exists() || !following.exists()) {
         const TileNote note = note_on(arguments, item, tile, !following.exists());
-        Barrier& note_posted = notes.claim();
+        Barrier& note_posted = notes.claim<has_watchdog>();
         if (lane_index() == 0) {
           channels.planned[notes.slot()] = note;
           note_posted.arrive();
@@ -56,6 +59,7 @@ DEVICE void plan_work(const Arguments& arguments) {
       tile = following;
     } while (tile.exists());
   }
+  if constexpr (has_watchdog) channels.finished.await_or_trap(0);
 }
 
 // Calls `load` with each note that is planned.
@@ -84,9 +88,18 @@ DEVICE void clear_spare_rows(QueryTile tile) {
 DEVICE void produce_queries(const Arguments& arguments, const TensorMaps& maps) {
   const Slots slots;
   Cursor queries(channels.queries);
-  for (int slot = 0; queries_in_registers && slot < query_stages; ++slot) clear_spare_rows(slots.queries(slot));
+  if constexpr (queries_in_registers && !converts_queries) {
+    for (int slot = 0; slot < query_stages; ++slot) clear_spare_rows(slots.queries(slot));
+  }
   for_each_item([&](const WorkItem& item) {
-    load_queries(arguments, maps, item, slots.queries(queries.slot()), queries.claim());
+    if constexpr (converts_queries) {
+      prefetch_queries<head_dim>(q_rows(arguments), item);
+      prefetch_queries<pe_dim>(q_pe_rows(arguments), item);
+      Barrier& vacated = queries.claim();
+      if (lane_index() == 0) vacated.arrive();
+    } else {
+      load_queries(arguments, maps, item, slots.queries(queries.slot()), queries.claim());
+    }
     queries.advance();
   });
 }
@@ -118,12 +131,16 @@ DEVICE void produce_values(const Arguments& arguments, const TensorMaps& maps) {
   });
 }
 
-template <class Cache>
+template <class Cache, int rotary_columns = 0>
 DEVICE void decode_slot(const Arguments& arguments, const WorkItem& item, TileNote note, Cursor<stages>& ring,
                         KeyValueTile tile) {
   constexpr int width = ceil_div(Cache::columns, 16) * 16;
   if (note.is(TileNote::exists)) {
     decode_tile<Cache, 128, 0, width>(arguments, item, note.first_key(), tile, [&] { ring.claim(); });
+    if constexpr (rotary_columns > 0) {
+      decode_tile<RotaryCache, 128, 0, ceil_div(rotary_columns, 16) * 16>(arguments, item, note.first_key(),
+                                                                          tile.slab(head_slabs), [] {});
+    }
     fence_async_proxy();
   }
   Barrier& filled = ring.claim();
@@ -137,7 +154,8 @@ DEVICE void decode_caches(const Arguments& arguments) {
   Cursor keys(channels.keys);
   Cursor values(channels.values);
   for_each_note([&](const WorkItem& item, TileNote note) {
-    if constexpr (decodes_keys) decode_slot<KeyCache>(arguments, item, note, keys, slots.keys(keys.slot()));
+    if constexpr (decodes_keys)
+      decode_slot<KeyCache, (converts_queries ? pe_dim : 0)>(arguments, item, note, keys, slots.keys(keys.slot()));
     if constexpr (decodes_values && !value_is_key) {
       if (note.is(TileNote::exists))
         decode_slot<ValueCache>(arguments, item, note, values, slots.values(values.slot()));
@@ -169,4 +187,5 @@ DEVICE void run_block(const Arguments& arguments, const TensorMaps& maps, Consum
     if constexpr (threads > 256) grow_registers<consumer_registers>();
     consume(warp / 4 - 1);
   }
+  if (has_watchdog && warp > 0 && lane_index() == 0) channels.finished.arrive();
 }

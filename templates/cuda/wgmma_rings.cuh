@@ -35,8 +35,10 @@ class Cursor {
   DEVICE int slot() const { return position_ % slots; }
   DEVICE void advance() { position_ = (position_ + 1) % (2 * slots); }
 
+  template <bool is_bounded = false>
   DEVICE Barrier& claim() {
-    ring_.drained[slot()].await(lap() ^ 1);
+    Barrier& drained = ring_.drained[slot()];
+    is_bounded ? drained.await_or_trap(lap() ^ 1) : drained.await(lap() ^ 1);
     __syncwarp();  // No lane may still be waiting when the slot goes round again.
     return ring_.filled[slot()];
   }
@@ -83,6 +85,7 @@ struct Channels {
     queries.init(1, 4 * block_rows / 64);
     keys.init(1 + 4 * decodes_keys, 4 * consumers);
     values.init(decodes_values ? 4 : 1, 4 * consumers);
+    if constexpr (has_watchdog) finished.init(threads / 32 - 1);
     Barrier::publish_inits();
   }
   DEVICE WorkItem& item(int slot) { return reinterpret_cast<WorkItem*>(item_bytes)[slot]; }
@@ -91,6 +94,7 @@ struct Channels {
   Ring<note_slots> notes;
   Ring<query_stages> queries;
   Ring<stages> keys, values;
+  Barrier finished;  // By every warp but the one that plans.
   TileNote planned[note_slots], loaded[stages];
   alignas(WorkItem) u8 item_bytes[item_slots * sizeof(WorkItem)];
 };

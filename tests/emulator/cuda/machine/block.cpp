@@ -16,6 +16,9 @@ constexpr std::int64_t most_instructions = std::int64_t{1} << 28;
 constexpr std::int64_t most_persistent_instructions = std::int64_t{1} << 32;
 /// How often every poll may fail, with no mbarrier changing, before the block is taken to be stuck.
 constexpr int most_idle_rounds = 200;
+/// From this round on, each lets much time pass, so that a kernel's own watchdog gets its turn first.
+constexpr int first_stalled_round = 4;
+constexpr std::uint64_t stalled_round_nanoseconds = 50'000'000;
 
 Dimensions unflatten(std::uint64_t index, const Dimensions& sides) {
   return {static_cast<std::uint32_t>(index % sides[0]), static_cast<std::uint32_t>(index / sides[0] % sides[1]),
@@ -87,6 +90,7 @@ void Block::fill_constant_rows(Warp& warp) const {
 void Block::run(const Dimensions& index) {
   races.start_block();
   barriers = {};
+  stall_.clear();
   mbarriers.start_block();
   warpgroups.start_block(warps.size(), program.entry_registers);
   if (program.has_products) std::ranges::fill(shared, std::byte{0xFF});  // A wgmma may read what nothing wrote.
@@ -103,10 +107,11 @@ void Block::run(const Dimensions& index) {
     finish();
   } catch (const Fault& fault) {
     const Warp& warp = warps[turn_];
+    const bool gave_up = fault.kind == Fault::Kind::trap && !stall_.empty();
     throw Fault(fault.kind, fault.lane,
                 describe(fault.kind) + " in kernel " + program.name + ", block " + describe(index) + ", thread " +
                     describe(unflatten(warp.thread(fault.lane), launch.block)) + ", PTX line " +
-                    std::to_string(warp.current->line) + ": " + fault.what());
+                    std::to_string(warp.current->line) + ": " + fault.what() + (gave_up ? " while " + stall_ : ""));
   }
 }
 
@@ -131,7 +136,10 @@ bool Block::wake_pollers() {
   if (std::ranges::none_of(warps, [](const Warp& warp) { return warp.failed_poll.barrier != nullptr; })) return false;
   if (mbarriers.land_one()) return true;
   const bool any_asleep = std::ranges::any_of(warps, &Warp::asleep);
-  if (!any_asleep && mbarriers.count_idle_round() > most_idle_rounds) return false;
+  const int idle_rounds = any_asleep ? 0 : mbarriers.count_idle_round();
+  if (idle_rounds > most_idle_rounds) return false;
+  if (idle_rounds == first_stalled_round) stall_ = describe_waits();
+  if (idle_rounds >= first_stalled_round) nanoseconds += stalled_round_nanoseconds;
   for (Warp& warp : warps) {
     warp.asleep = false;  // First only the lanes that held back go on.
     if (!any_asleep) warp.wake();
@@ -194,6 +202,10 @@ void Block::report_deadlock() {
     const Warp& first = warps[std::countr_zero(live_warps_)];
     blame(first, deadlock, std::countr_zero(first.alive), "too few threads reach the barrier");
   }
+  blame(*poller, deadlock, poller->failed_poll.lane, describe_waits());
+}
+
+std::string Block::describe_waits() {
   std::string waits;
   std::string previous;
   for_each_lane(live_warps_, [&](int index) {
@@ -205,7 +217,7 @@ void Block::report_deadlock() {
     if (wait != previous) waits += (waits.empty() ? "warp " : "; warp ") + std::to_string(index) + wait;
     previous = wait;
   });
-  blame(*poller, deadlock, poller->failed_poll.lane, waits);
+  return waits;
 }
 
 void Block::try_release(Barrier& barrier) {

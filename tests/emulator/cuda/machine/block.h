@@ -84,6 +84,7 @@ struct Block {
   std::array<Barrier, 16> barriers;
   Mbarriers mbarriers;
   Warpgroups warpgroups;
+  std::uint64_t nanoseconds = 0;  ///< One for each instruction of any warp.
 
  private:
   static void resolve(Space& space, std::uint64_t& address) {
@@ -112,10 +113,12 @@ struct Block {
   /// Throws a fault on behalf of a warp that is not running.
   [[noreturn]] void blame(const Warp& warp, Fault::Kind kind, int lane, const std::string& detail);
   [[noreturn]] void report_deadlock();
+  std::string describe_waits();
 
   Mask live_warps_ = 0;
   std::size_t turn_ = 0;  ///< The warp that ran last.
   std::uint64_t random_ = 1;
+  std::string stall_;  ///< What each warp waited for when the block last stalled.
 };
 
 /// The address in one lane of an instruction's address operand.

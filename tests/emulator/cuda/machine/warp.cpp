@@ -108,6 +108,8 @@ std::int64_t Warp::run(std::int64_t budget) {
   const Instruction* const code = block->program.code.data();
   lanes<std::uint64_t>({wide_clock_row}).fill(clock);
   lanes<std::uint32_t>({clock_row}).fill(static_cast<std::uint32_t>(clock));
+  lanes<std::uint64_t>({wide_timer_row}).fill(block->nanoseconds);
+  lanes<std::uint32_t>({timer_row}).fill(static_cast<std::uint32_t>(block->nanoseconds));
   std::int64_t spent = 0;
   while (spent < budget && can_run()) {
     auto chosen = paths.end() - 1;
@@ -132,6 +134,7 @@ std::int64_t Warp::run(std::int64_t budget) {
     }
   }
   clock += spent;
+  block->nanoseconds += spent;
   return spent;
 }
 

@@ -35,8 +35,8 @@ std::optional<std::uint32_t> special_row(std::string_view name) {
                                                                      {"%dynamic_smem_size", dynamic_smem_size_row},
                                                                      {"%clock", clock_row},
                                                                      {"%clock64", wide_clock_row},
-                                                                     {"%globaltimer_lo", clock_row},
-                                                                     {"%globaltimer", wide_clock_row}};
+                                                                     {"%globaltimer_lo", timer_row},
+                                                                     {"%globaltimer", wide_timer_row}};
   const bool has_axis = name.ends_with(".x") || name.ends_with(".y") || name.ends_with(".z");
   for (const auto& [spelling, row] : rows) {
     if (spelling == name.substr(0, name.size() - (has_axis ? 2 : 0)) && has_axis == (row < laneid_row)) {
@@ -144,7 +144,8 @@ class Linker : Names {
         if (declares(variable, name)) return scope->symbols[name] = define(variable);
       }
     }
-    if (const auto row = special_row(name)) return {Space::reg, 0, false, {*row, *row == wide_clock_row, false}};
+    if (const auto row = special_row(name))
+      return {Space::reg, 0, false, {*row, *row == wide_clock_row || *row == wide_timer_row, false}};
     fail("unknown name '" + name + "'");
   }
 

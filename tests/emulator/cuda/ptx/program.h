@@ -45,7 +45,9 @@ enum SpecialRow : std::uint8_t {
   carry_row,
   clock_row,
   wide_clock_row,
-  first_free_row = wide_clock_row + 2,
+  timer_row = wide_clock_row + 2,
+  wide_timer_row,
+  first_free_row = wide_timer_row + 2,
 };
 
 struct Warp;

@@ -1,0 +1,81 @@
+// The bounded wait of the wgmma families, on the sm_90 device, real or emulated, in $ATTNJIT_TEST_DEVICE. A kernel that
+// traps spoils its context, so this suite has a process of its own, and each case opens the device anew.
+
+#ifdef ATTNJIT_TEST_CUDA
+
+#include <algorithm>
+
+#include <doctest/doctest.h>
+
+#include "generator/candidates.h"
+#include "runtime/plan_state.h"
+#include "support/errors.h"
+#include "tests/helpers.h"
+#include "tuner/runner.h"
+#include "tuner/verifier.h"
+
+namespace attnjit::test {
+namespace {
+
+/// How the default `wgmma` kernel fares with `from` replaced by `to`: an error, a wrong result, or nothing.
+std::string outcome(const std::string& shape, const std::string& from, const std::string& to) {
+  const Device opened = Device::open("cuda");
+  const Backend& backend = *opened.state()->backend;
+  const Workload workload = make("dtype = f16", shape + ",heads=1,head_dim=64", Lengths::equal);
+  const HostBinding host(workload);
+  Runner runner(opened, workload);
+  const Problem problem(workload.spec.definition(), runner.tensors(), backend.target().row_alignment);
+  const Request request{problem, backend.target(), Phase::prefill};
+  const Candidate candidate = find_candidate(request, "wgmma", "split=0,tile_q=128,turns=1");
+  Plan::State::Stage stage{{}, candidate.family->build(request, candidate.config)};
+  std::string& source = std::ranges::find(stage.program.steps, "wgmma", &Step::name)->source;
+  REQUIRE(source.find(from) != std::string::npos);
+  source.replace(source.find(from), from.size(), to);
+  for (const Step& step : stage.program.steps) stage.kernels.push_back(backend.load(step, backend.compile(step)));
+  const Plan plan(std::make_shared<Plan::State>(Plan::State{opened.state(),
+                                                            problem,
+                                                            host.binding().sizes(),
+                                                            {stage},
+                                                            stage.program.workspace_bytes.evaluate(host.binding())}));
+  try {
+    return Verifier(host).check(runner.run(plan)).failure;
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+/// What a trap gives. The emulator would report a deadlock that no watchdog ends as a time-out.
+bool has_trapped(const std::string& message) {
+  return message.find("LAUNCH_FAILED") != std::string::npos || message.find("ILLEGAL_INSTRUCTION") != std::string::npos;
+}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("watchdog");
+
+TEST_CASE("a healthy block may run for many times the watchdog's patience") {
+  // The emulator counts a nanosecond for each instruction: about 6,000 a tile, and 60 tiles.
+  if (Device::open("cuda").state()->backend->is_emulated()) {
+    CHECK(outcome("q_len=128,kv_len=7680", "watchdog_ns = 4'000'000'000", "watchdog_ns = 80'000") == "");
+  } else {
+    MESSAGE("skipped: only the emulator's clock is repeatable");
+  }
+}
+
+TEST_CASE("a hang ends the launch with an error") {
+  const std::vector<std::array<const char*, 3>> faults = {
+      // Bytes that never land, while tiles remain to be planned.
+      {"q_len=128,kv_len=2000", "slabs * KeyValueTile::slab_bytes", "slabs * KeyValueTile::slab_bytes + 16"},
+      // A named barrier that nobody signals, after the last tile was planned.
+      {"q_len=128,kv_len=1", "if (consumer == consumers - 1) pass();", ""}};
+  for (const auto& [shape, from, to] : faults) {
+    const std::string message = outcome(shape, from, to);
+    CHECK_MESSAGE(has_trapped(message), message);
+  }
+}
+
+TEST_SUITE_END();
+
+}  // namespace attnjit::test
+
+#endif
