@@ -138,18 +138,14 @@ class WarpSoftmax {
   DEVICE float deferred_scale() const { return logit_factor(arguments_) * log2_e; }
 
   // A fused multiply-add subtracts the rounded reference from a product that is not rounded. Where the reference is
-  // huge, its last place alone would overflow a weight, so such a row's scores are scaled first, and rounded alike.
-  // Gives the scales that remain to be applied.
-  DEVICE void round_huge_scores(Scores& scores, float (&scales)[thread_rows]) const {
-    const auto is_huge = [&](int i) { return fabsf(references[i]) > 0x1p22f; };
-    bool any = false;
-    for_each<1, thread_rows>([&](int, int i) {
-      any |= is_huge(i);
-      scales[i] = deferred_scale();
-    });
-    if (!__any_sync(all_lanes, any)) return;
-    scores.each([&](int i, int, float& value) { value = __fmul_rn(value, is_huge(i) ? deferred_scale() : 1); });
-    for_each<1, thread_rows>([&](int, int i) { scales[i] = is_huge(i) ? 1 : deferred_scale(); });
+  // huge, that difference alone would overflow a weight, so large scores are scaled first, and rounded alike. Returns
+  // the scale that remains to be applied: one for all rows, since there are no registers for more.
+  DEVICE float round_large_scores(Scores& scores) const {
+    bool is_large = false;
+    for (const float reference : references) is_large |= fabsf(reference) > 4096;
+    if (!__any_sync(all_lanes, is_large)) return deferred_scale();
+    scores.each([&](int, int, float& value) { value = __fmul_rn(value, deferred_scale()); });
+    return 1;
   }
 
   DEVICE Rescaling<rows> exponentiate(Scores& scores) {
@@ -165,10 +161,9 @@ class WarpSoftmax {
       references[i] = reference;
       sums[i] *= rescaling.factors[i];
     }
-    float scales[thread_rows];
-    round_huge_scores(scores, scales);
+    const float scale = round_large_scores(scores);
     scores.each([&](int i, int, float& value) {
-      value = fast_exp2(fmaf(value, scales[i], -references[i]));
+      value = fast_exp2(fmaf(value, scale, -references[i]));
       sums[i] += value;
     });
     return rescaling;

@@ -173,6 +173,10 @@ DEVICE void run_block(const Arguments& arguments, const TensorMaps& maps, Consum
   await_earlier_step();
   admit_later_step();
   const int warp = uniform(warp_index());
+  // Called in each role. Where the roles join again, ptxas spends more instructions on the consumers' loop.
+  const auto finish = [&] {
+    if (has_watchdog && warp > 0) channels.finished.arrive();
+  };
   if (warp < 4) {
     if constexpr (threads > 256) shrink_registers<producer_registers>();
     if (warp == 0) plan_work(arguments);
@@ -180,12 +184,14 @@ DEVICE void run_block(const Arguments& arguments, const TensorMaps& maps, Consum
     if (warp == 2) produce_keys(arguments, maps);
     if (warp == 3 && copies_values) produce_values(arguments, maps);
     await_own_copies();
+    finish();
   } else if (has_decoder && warp / 4 > consumers) {
     if constexpr (has_decoder) shrink_registers<decoder_registers>();
     decode_caches(arguments);
+    finish();
   } else {
     if constexpr (threads > 256) grow_registers<consumer_registers>();
     consume(warp / 4 - 1);
+    finish();
   }
-  if (has_watchdog && warp > 0 && lane_index() == 0) channels.finished.arrive();
 }
