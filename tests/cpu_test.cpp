@@ -163,6 +163,30 @@ TEST_CASE("products of bf16 pairs give the right answer") {
   }
 }
 
+TEST_CASE("in deterministic mode, strides do not change a bit") {
+  const Device widened = device_like(with_dot("avx512", 2), {.deterministic = true});
+  const Workload workload = make("dtype = bf16", "q_len=9,kv_len=77,heads=2,kv_heads=1,head_dim=38", Lengths::equal);
+  Runner runner(widened, workload);
+  const Plan packed = runner.plan();
+  CHECK(packed.choices().front().config.find("dot=1") != std::string::npos);
+  const HostTensor expected = runner.run(packed).at("out").clone();
+
+  const HostTensors outputs = workload.make_outputs();
+  Tensors tensors = views_of(outputs);
+  HostTensors spread;
+  for (const auto& [name, input] : workload.inputs) {
+    const HostTensor& wide = spread.try_emplace(name, input.dtype(), Dims{2 * input.elements()}).first->second;
+    for (std::int64_t i = 0; i < input.elements(); ++i) wide.set(2 * i, input.get(i));
+    Dims strides;
+    for (std::size_t axis = 0; axis < input.shape().size(); ++axis) strides.push_back(2 * input.view().stride(axis));
+    tensors.set(name, {wide.view().data, input.dtype(), input.shape(), strides});
+  }
+  const Plan strided = widened.plan(workload.spec, tensors);
+  const Buffer workspace = widened.allocate(strided.workspace_bytes());
+  strided.launch(tensors, {.workspace = workspace.get()});
+  CHECK(std::ranges::equal(outputs.at("out").bytes(), expected.bytes()));
+}
+
 TEST_CASE("a packed database serves processors with and without the dot instruction") {
   const ScratchFolder folder;
   const DeviceOptions strict{.cache_folder = folder.path.string(), .strict = true};

@@ -4,9 +4,11 @@
 
 #include <doctest/doctest.h>
 
+#include "support/arithmetic.h"
 #include "support/errors.h"
 #include "tests/helpers.h"
 #include "tuner/runner.h"
+#include "tuner/verifier.h"
 
 namespace attnjit::test {
 namespace {
@@ -29,6 +31,42 @@ std::int64_t count_unlike(const HostTensor& out, double expected, double toleran
   return count;
 }
 
+/// Each family agrees with the reference, and gives NaN in so many rows.
+void check_nan_rows(const Workload& workload, std::int64_t rows) {
+  INFO(workload.spec.definition()->sources.front().text);
+  Runner runner(device(), workload);
+  const HostBinding host(workload);
+  const Verifier verifier(host);
+  for (const std::string& family : families_for(workload)) {
+    INFO(family);
+    const HostTensors& outputs = runner.run(runner.plan({.family = family}));
+    CHECK(verifier.check(outputs).failure == "");
+    const HostTensor& out = outputs.at("out");
+    std::int64_t count = 0;
+    for (std::int64_t i = 0; i < out.elements(); ++i) count += std::isnan(out.get(i)) ? 1 : 0;
+    CHECK(count == rows * out.shape()[out.shape().size() - 1]);
+  }
+}
+
+/// The same with one element replaced.
+void check_nan_rows(const Workload& workload, const char* name, std::int64_t index, double value, std::int64_t rows) {
+  INFO(std::string(name) << "[" << index << "] = " << value);
+  const HostTensor& tensor = workload.inputs.at(name);
+  const double before = tensor.get(index);
+  tensor.set(index, value);
+  check_nan_rows(workload, rows);
+  tensor.set(index, before);
+}
+
+/// A GPU's kernels take seconds to compile, so a quick run there takes only the first few cases.
+template <class Case>
+std::span<const Case> sampled(const std::vector<Case>& cases, int quick) {
+  const auto all = static_cast<int>(cases.size());
+  return std::span(cases).first(static_cast<std::size_t>(device().info().id == "cpu" ? all : rounds(quick, all)));
+}
+
+const double nan = std::nan("");
+
 }  // namespace
 
 TEST_SUITE_BEGIN("numerics");
@@ -45,6 +83,88 @@ TEST_CASE("equal scores weigh alike, however large") {
       fill(workload.inputs.at("k"), [&](std::int64_t) { return size; });
       for_each_output(workload, [](const HostTensor& out) { CHECK(count_unlike(out, 3, 2.5e-3) == 0); });
     }
+  }
+}
+
+TEST_CASE("a NaN or +inf score makes its row NaN, and no other") {
+  constexpr int queries = 5;
+  constexpr int keys = 600;  // Enough to be split.
+  constexpr int dim = 64;
+  const std::vector<std::string> specs = {"dtype = f16\nsink = 1\nscore = 20 * tanh(s / 20) + bias[q_idx, k_idx]",
+                                          "dtype = f32\nnormalize = sparsemax\nscore = s + bias[q_idx, k_idx]",
+                                          "dtype = bf16\nscore = s + bias[q_idx, k_idx]",
+                                          "dtype = f32\nkv_dtype = e4m3\nscore = s + 2 * bias[q_idx, k_idx]"};
+  for (const std::string& spec : sampled(specs, 2)) {
+    const Workload workload =
+        make("tensor bias: float[q_len, kv_len]\nmask = k <= q\n" + spec,
+             fmt::format("q_len={},kv_len={},heads=1,head_dim={}", queries, keys, dim), Lengths::equal);
+    // Whole tiles are hidden, but for what is planted in them.
+    fill(workload.inputs.at("bias"), [](std::int64_t i) { return i % keys < 300 ? -infinity : 0; });
+    check_nan_rows(workload, "q", 2 * dim + 7, nan, 1);
+    check_nan_rows(workload, "k", (keys - 2) * dim + 7, nan, 2);
+    check_nan_rows(workload, "bias", keys + 20, nan, 1);
+    check_nan_rows(workload, "bias", keys + 400, infinity, 1);
+    check_nan_rows(workload, "bias", keys - 1, nan, 0);  // The mask hides it.
+  }
+}
+
+TEST_CASE("a NaN logit reaches the output of a merge") {
+  const Workload workload = make("kind = merge\ndtype = f32", "q_len=3,heads=2,head_dim=8", Lengths::equal);
+  for (const double logit : {nan, -nan, infinity}) check_nan_rows(workload, "lses", 1, logit, 1);
+}
+
+TEST_CASE("the verifier refuses a plausible row in the place of NaN") {
+  const Workload workload = make("dtype = f32", "q_len=1,kv_len=4,heads=1,head_dim=8", Lengths::equal);
+  const HostTensors plausible = run_reference(workload);
+  workload.inputs.at("k").set(0, nan);
+  const HostBinding host(workload);
+  CHECK(Verifier(host).check(plausible).failure != "");
+  CHECK(Verifier(host).check(run_reference(workload)).failure == "");
+}
+
+TEST_CASE("keys behind a window may hold NaN") {
+  constexpr int keys = 165;
+  constexpr int dim = 64;
+  struct Window {
+    std::string spec;
+    int first_key;  ///< For the three queries at 162 to 164.
+  };
+  const std::vector<Window> windows = {
+      {"kv_layout = paged\nmask = 0 <= q - k < 8", 155},
+      {"tensor pad: int[batch] = 37\nparam left: int = 2147483647\nmask = k_idx >= pad[b] and q - k <= left", 37},
+      {"kv_layout = paged\nmask = k <= q and q // 50 == k // 50", 150},
+      {"value = k\nk_start = 1000\nmask = not (k < q - 40.5 or k > q)", 122},
+      {"kv_layout = ragged\ntensor w: int[heads] = 30 + 70 * h\nmask = abs(k - q) < w[h]", 63},
+      {"param w: int = 16\nnormalize = sparsemax\nmask = k <= q if w < 0 else 2 * (q - k) <= w", 154},
+      {"kv_dtype = e5m2\nmask = (q >> 5) - (k >> 5) < 2", 128}};
+  for (const auto& [spec, first_key] : sampled(windows, 2)) {
+    const Workload workload =
+        make("dtype = f16\n" + spec,
+             fmt::format("q_len=3,kv_len={},heads=2,kv_heads=1,head_dim={},page_size=16", keys, dim), Lengths::equal);
+    for (int key = 0; key < first_key; ++key) {
+      const auto table = workload.inputs.find("page_table");
+      const auto page = static_cast<int>(table == workload.inputs.end() ? key / 16 : table->second.get(key / 16));
+      for (const char* name : {"k", "v"}) {
+        if (workload.inputs.contains(name)) workload.inputs.at(name).set((16 * page + key % 16) * dim + 5, nan);
+      }
+    }
+    check_nan_rows(workload, 0);
+  }
+}
+
+TEST_CASE("f32 sums keep a long tail behind a dominant key") {
+  constexpr int dim = 64;
+  // Each weight of the tail is below half of the sum's last place. With the second logit, so is a whole tile's.
+  const std::vector<std::pair<int, double>> rows = {{6000, 16.7}, {1 << 20, 21.0}};
+  for (const auto& [keys, logit] : std::span(rows).first(device().info().id == "cpu" ? 2 : 1)) {
+    const Workload workload =
+        make(fmt::format("dtype = f32\nscore = {} if k == 0 else 0", logit),
+             fmt::format("q_len=1,kv_len={},heads=1,head_dim={}", keys, keys > 6000 ? 16 : dim), Lengths::equal);
+    const HostTensor& v = workload.inputs.at("v");
+    fill(v, [&](std::int64_t i) { return i < v.shape()[3] ? 1 : -1; });
+    const double tail = (keys - 1) * std::exp(-logit);
+    const auto check = [&](const HostTensor& out) { CHECK(count_unlike(out, (1 - tail) / (1 + tail), 1e-4) == 0); };
+    for_each_output(workload, check, device().info().id == "cpu" ? "split=1" : "split=0");
   }
 }
 

@@ -21,13 +21,14 @@ Vector read_values(const HostTensor& tensor, const Dims& position, std::size_t c
   return values;
 }
 
-/// Relative for a row of values, and absolute for a logarithm, but for its own rounding.
+/// Relative for a row of values, and absolute for a logarithm, but for its own rounding. NaN matches only NaN.
 double error_of(const Expectation& expected, const Vector& actual) {
+  if (std::isinf(expected.magnitude)) return 0;
   double error = 0;
   double size = 0;
   for (std::size_t i = 0; i < actual.size(); ++i) {
     const double wanted = expected.values[i];
-    if (std::isnan(wanted) || std::isinf(expected.magnitude)) return 0;  // The language leaves this row unspecified.
+    if (std::isnan(wanted) && std::isnan(actual[i])) continue;
     error += actual[i] == wanted ? 0 : (actual[i] - wanted) * (actual[i] - wanted);
     size += wanted * wanted;
   }

@@ -114,10 +114,14 @@ Interval approximately(Expr lo, Expr hi, Expr nan) {
 
 Interval real_arithmetic(Op op, const Interval& x, const Interval& y) {
   const Expr nan = x.nan | y.nan;
-  if (op == Op::add) return settled(x.lo + y.lo, x.hi + y.hi, nan | (is_unbounded(x) & is_unbounded(y)));
-  if (op == Op::sub) return settled(x.lo - y.hi, x.hi - y.lo, nan | (is_unbounded(x) & is_unbounded(y)));
+  const auto meet = [](Expr highest, Expr lowest) { return (highest >= infinity) & (lowest <= -infinity); };
+  if (op == Op::add) return settled(x.lo + y.lo, x.hi + y.hi, nan | meet(x.hi, y.lo) | meet(y.hi, x.lo));
+  if (op == Op::sub) return settled(x.lo - y.hi, x.hi - y.lo, nan | meet(x.hi, -y.hi) | meet(-y.lo, x.lo));
+  const auto may_vanish = [](const Interval& factor) { return (factor.lo <= 0) & (factor.hi >= 0); };
+  const Expr undefined = op == Op::mul ? (is_unbounded(x) & may_vanish(y)) | (is_unbounded(y) & may_vanish(x))
+                                       : is_unbounded(x) & is_unbounded(y);
   const Interval extremes = corners(op, x, y);
-  const Interval result = settled(extremes.lo, extremes.hi, nan | is_unbounded(x) | is_unbounded(y));
+  const Interval result = settled(extremes.lo, extremes.hi, nan | undefined);
   return op == Op::mul ? result : result.when((y.lo > 0) | (y.hi < 0), anything_like(x));
 }
 

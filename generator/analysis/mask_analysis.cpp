@@ -194,7 +194,10 @@ MaskAnalysis analyse_mask(const Problem& problem, const Hooks& hooks, TileExtent
   Expr any_visible = mask.hi;
   const bool normalised = problem.modes().kind == Kind::attention && problem.modes().normalize != Normalize::none;
   const bool score_can_hide = normalised && analyser.may_hide_keys(hooks.score);
-  if (score_can_hide) any_visible = any_visible & (analyser.over_tile(hooks.score).hi >= hiding_score);
+  if (score_can_hide) {
+    const Interval score = analyser.over_tile(hooks.score);
+    any_visible = any_visible & ((score.hi >= hiding_score) | score.nan);
+  }
   return {any_visible, mask.lo, score_can_hide, analyser.take_summaries()};
 }
 

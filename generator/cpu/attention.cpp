@@ -2,6 +2,7 @@
 
 #include "generator/cpu/indexer.h"
 #include "generator/cpu/sparsemax.h"
+#include "generator/cpu/totals.h"
 #include "support/arithmetic.h"
 
 namespace attnjit::cpu {
@@ -50,7 +51,7 @@ void finish_row(Kernel& kernel, const WorkItem& item, const Value& r, const Poin
   if (problem.modes().normalize != Normalize::none) {
     Value maximum = state[dim];
     Value sum = state[dim + 1];
-    has_keys = has_keys & (sum > 0);
+    has_keys = has_keys & has_weight(sum);
     if (hooks.sink) {
       const Softmax softmax(kernel);
       const Value sink = row.scope(hooks.sink);
@@ -60,7 +61,7 @@ void finish_row(Kernel& kernel, const WorkItem& item, const Value& r, const Poin
     }
     factor = factor / sum;
     if (problem.has("lse")) {
-      const Value lse = select(row.active & (sum > 0), maximum + elementwise("math.log", {sum}), -infinity);
+      const Value lse = select(row.active & has_weight(sum), maximum + elementwise("math.log", {sum}), -infinity);
       RowLayout(kernel, "lse", Format::f32).row(item.b, row.token, row.head).store(lse);
     }
   }
@@ -92,8 +93,12 @@ Program build_attention(const Request& request, const std::string& name, const A
     kernel.when(part.computing, [&] {
       algorithm->begin();
       if (sparsemax) find_thresholds(kernel, item, keys, *algorithm, thresholds);
-      keys.walk(part.number, part.count,
-                [&](const KeyList& current, const KeyList& upcoming) { algorithm->accumulate(current, upcoming); });
+      Totals totals(kernel, item, *algorithm);
+      keys.walk(part.number, part.count, [&](const KeyList& current, const KeyList& upcoming) {
+        totals.prepare_for(current);
+        algorithm->accumulate(current, upcoming);
+      });
+      totals.hand_back();
     });
     const Pointer whole = kernel.local(Scalar::f32, row_pitch);
     const Value is_part = part.leaves_state();

@@ -82,6 +82,14 @@ class BlockedAlgorithm final : public TileAlgorithm {
     });
   }
 
+  void for_sums(const std::function<void(const RunningSums&)>& visit) override {
+    kernel_.loop(0, item_.rows, lanes(), [&](const Value& r) {
+      visit({(maxima_ + r).load(lanes()), sums_ + r,
+             column_of(outputs_, output_columns_, r, kernel_.constant(0, Scalar::i64)),
+             kernel_.problem().geometry.value_dim, blocking_.panel_rows});
+    });
+  }
+
   RowResult result(const Value& r) override {
     const Value lane = r % lanes();
     kernel_.when(equal(lane, 0), [&] {

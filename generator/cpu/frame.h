@@ -18,6 +18,14 @@ struct RowResult {
   Pointer weighted_values;
 };
 
+/// Vectors of running sums whose lanes are relative to those of one vector of maxima.
+struct RunningSums {
+  Value maxima;
+  Pointer weights;
+  Pointer weighted_values;  ///< `vectors` of them, `pitch` apart.
+  int vectors, pitch;
+};
+
 /// The heart of a family: it computes the rows of one work item over the keys that `walk` visits.
 class TileAlgorithm {
  public:
@@ -30,6 +38,8 @@ class TileAlgorithm {
   virtual void accumulate(const KeyList& keys, const KeyList& upcoming) = 0;
   /// Stops short of the weights. It may leave out a row that sees none of the keys, and may visit padding.
   virtual void score(const KeyList& keys, const KeyList& upcoming, const ScoreVisitor& visit) = 0;
+  /// Covers every row, in the same order each time.
+  virtual void for_sums(const std::function<void(const RunningSums&)>& visit) = 0;
   /// Rows are asked for in order, and each result holds until the next.
   virtual RowResult result(const Value& row) = 0;
 };

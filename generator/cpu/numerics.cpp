@@ -73,7 +73,7 @@ Value exp2(const Value& x) {
 
 Value exp_of_negative(const Value& x) {
   constexpr double biased_shift = rounding_shift + exponent_bias;
-  const Value exponent = max(x * std::numbers::log2e, -exponent_bias);
+  const Value exponent = max(-exponent_bias, x * std::numbers::log2e);
   const Value shifted = exponent + biased_shift;
   const Value fraction = exponent - (shifted - biased_shift);
   const Value mantissa =
@@ -103,8 +103,11 @@ Value decode(Format format, const Value& stored) {
     case Format::e5m2:
       return from_half_bits(stored.zero_extended(Scalar::i16) << 8);
     // Placed one bit lower in an f16, whose bias is greater by 8, it reads as 1/256 of its value, subnormals included.
-    case Format::e4m3:
-      return from_half_bits((stored.to(Scalar::i16) << 7) & ~0x4000) * 256;
+    // The copy of the sign in the exponent is cleared, but for the code of NaN, whose carry sets it.
+    case Format::e4m3: {
+      const Value shifted = stored.to(Scalar::i16) << 7;
+      return from_half_bits(shifted ^ ((shifted + 0x80) & 0x4000)) * 256;
+    }
     default:
       return stored.to(Scalar::f32);
   }

@@ -7,7 +7,7 @@ namespace attnjit::cpu {
 
 /// Exact at integers.
 Value exp2(const Value& x);
-/// For `x <= 0`, in a dozen instructions. Gives exactly 1 at 0, and exactly 0 at -inf.
+/// For `x <= 0`, in a dozen instructions. Gives exactly 1 at 0, exactly 0 at -inf, and NaN for NaN.
 Value exp_of_negative(const Value& x);
 /// Within 3e-7 of the truth, relatively, and never beyond 1.
 Value tanh(const Value& x);

@@ -7,10 +7,9 @@ namespace attnjit::cpu {
 namespace {
 
 bool can_pair(const Problem& problem) {
+  // Strides have no say, so that they cannot change a bit in deterministic mode.
   const auto is_plain = [&](const char* name) {
-    if (!problem.has(name)) return true;
-    const Operand& operand = problem.operand(name);
-    return operand.dtype == DType::bf16 && operand.stride_class == StrideClass::aligned;
+    return !problem.has(name) || problem.operand(name).dtype == DType::bf16;
   };
   const Hooks hooks(problem);
   const Modes& modes = problem.modes();

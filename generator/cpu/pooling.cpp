@@ -71,7 +71,7 @@ void compress_block(Kernel& kernel, const Value& row) {
   const Pointer target = out.token(b, block);
   kernel.for_vectors(problem.geometry.head_dim, [&](const Value& d, int lanes) {
     const Value sum = (sums + d).load(lanes);
-    out.store(target, d, select(sum > 0, (weighted + d).load(lanes) / sum, 0));
+    out.store(target, d, select(has_weight(sum), (weighted + d).load(lanes) / sum, 0));
   });
 }
 
@@ -100,7 +100,7 @@ void merge_row(Kernel& kernel, const Value& row) {
   Variable sum = kernel.variable(0.0);
   kernel.loop(parts, [&](const Value& part) {
     const Value lse = in_part(lses, part).load();
-    kernel.when(lse > -infinity, [&] {
+    kernel.when(~equal(lse, -infinity), [&] {
       const Value weight = exp_of_negative(lse - maximum);
       const Pointer values = in_part(problem.index_of("outs"), part);
       sum = sum + weight;
@@ -113,11 +113,11 @@ void merge_row(Kernel& kernel, const Value& row) {
 
   const RowLayout out = float_rows(kernel, "out");
   const Pointer target = kernel.element(problem.index_of("out"), position);
-  const Value factor = select(sum > 0, 1 / sum, 0);
+  const Value factor = select(has_weight(sum), 1 / sum, 0);
   kernel.for_vectors(dim,
                      [&](const Value& d, int lanes) { out.store(target, d, (weighted + d).load(lanes) * factor); });
   if (!problem.has("lse")) return;
-  const Value lse = select(sum > 0, maximum + elementwise("math.log", {sum}), -infinity);
+  const Value lse = select(has_weight(sum), maximum + elementwise("math.log", {sum}), -infinity);
   kernel.element(problem.index_of("lse"), position).store(lse);
 }
 

@@ -56,7 +56,7 @@ void Products::pack_pairs(const KeyList& keys, bool with_values) const {
   kernel_->loop(keys.count, [&](const Value& key) {
     Pointer target = keys_ + key * key_pitch_;
     for (const Cache& cache : walk_->key_caches()) {
-      kernel_->copy(target, row_of(cache, key), cache.dim / 2);
+      cache.layout.copy_pairs(target, row_of(cache, key), cache.dim);
       target = target + cache.dim / 2;
     }
   });
@@ -67,8 +67,8 @@ void Products::pack_pairs(const KeyList& keys, bool with_values) const {
     const Pointer second = row_of(cache, key + 1);
     const Pointer target = values_ + key * (value_pitch_ / 2);
     kernel_->for_vectors(cache.dim, [&](const Value& d, int lanes) {
-      const Value low = (first + d).load(lanes);
-      const Value pairs = pair_of(low, (second + d).load(lanes));
+      const Value low = cache.layout.load_bits(first, d, lanes);
+      const Value pairs = pair_of(low, cache.layout.load_bits(second, d, lanes));
       (target + d).store(pairs);
     });
   });

@@ -26,7 +26,7 @@ void prepare_query(Kernel& kernel, const WorkItem& item, const Row& row, int per
   Pointer target = prepared;
   for_query_parts(kernel, item, row, [&](const RowLayout& layout, const Pointer& source, int dim) {
     if (per_word == 2) {
-      kernel.copy(target, source, dim / 2);
+      layout.copy_pairs(target, source, dim);
     } else {
       kernel.for_vectors(dim, [&](const Value& d, int lanes) {
         const Value values = layout.load(source, d, lanes);

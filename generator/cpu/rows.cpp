@@ -31,8 +31,23 @@ Pointer RowLayout::elements(const Pointer& row, const Value& first, int lanes) c
 }
 
 Value RowLayout::load(const Pointer& row, const Value& first, int lanes) const {
-  return is_block_format(format_) ? load_from_block(row, first, lanes)
-                                  : decode(format_, elements(row, first, lanes).load(lanes));
+  return is_block_format(format_) ? load_from_block(row, first, lanes) : decode(format_, load_bits(row, first, lanes));
+}
+
+Value RowLayout::load_bits(const Pointer& row, const Value& first, int lanes) const {
+  return elements(row, first, lanes).load(lanes);
+}
+
+Value RowLayout::load_pairs(const Pointer& row, const Value& first, int lanes) const {
+  return contiguous_ ? (row.as(Scalar::f32) + first).load(lanes)
+                     : load_bits(row, first * 2, 2 * lanes).bits_as(Scalar::f32);
+}
+
+void RowLayout::copy_pairs(const Pointer& target, const Pointer& row, int dim) const {
+  kernel_->for_vectors(dim / 2, [&](const Value& word, int lanes) {
+    const Value pairs = load_pairs(row, word, lanes);
+    (target + word).store(pairs);
+  });
 }
 
 Value RowLayout::load_from_block(const Pointer& row, const Value& first, int lanes) const {

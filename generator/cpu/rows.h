@@ -21,6 +21,11 @@ class RowLayout {
 
   /// Elements from `first`, as f32. In a block format they must not straddle a half block.
   Value load(const Pointer& row, const Value& first, int lanes) const;
+  /// The same as they are stored, in a format without blocks.
+  Value load_bits(const Pointer& row, const Value& first, int lanes) const;
+  /// Words from `first`, each of which holds two 16-bit elements.
+  Value load_pairs(const Pointer& row, const Value& first, int lanes) const;
+  void copy_pairs(const Pointer& target, const Pointer& row, int dim) const;
   void store(const Pointer& row, const Value& first, const Value& values) const;
   /// Stores `dim` floats as a whole row of any format, saturating.
   void quantise(const Pointer& row, const Pointer& values, int dim) const;

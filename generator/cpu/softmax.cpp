@@ -21,7 +21,7 @@ Value Softmax::weight(const Value& score, const Value& maximum, const Value& r) 
   if (normalize_ == Normalize::none) return score;
   if (normalize_ == Normalize::softmax) return exp_of_negative(score - maximum);
   const Value below_peak = score - (thresholds_.peaks + r).load(maximum.lanes());
-  return max(below_peak + (thresholds_.margins + r).load(maximum.lanes()), 0);
+  return max(0, below_peak + (thresholds_.margins + r).load(maximum.lanes()));  // In this order, a NaN passes.
 }
 
 Value Softmax::correction(const Value& from, const Value& to) const {

@@ -10,6 +10,9 @@ struct Thresholds {
   Pointer peaks, margins;
 };
 
+/// Whether a sum of weights holds any. A NaN counts, and so reaches the output.
+inline Value has_weight(const Value& sum) { return ~equal(sum, 0); }
+
 /// The arithmetic of `normalize` on a stream of tiles. A row keeps its largest score so far, and the sum of its weights
 /// and of its weighted values, both relative to that score. With `normalize = none`, scores are weights as they are.
 /// Sparsemax knows its thresholds beforehand.

@@ -117,6 +117,13 @@ class StreamingAlgorithm final : public TileAlgorithm {
     });
   }
 
+  void for_sums(const std::function<void(const RunningSums&)>& visit) override {
+    kernel_.loop(item_.rows, [&](const Value& r) {
+      visit({maxima_[r].broadcast(lanes()), sums_ + r * lanes(), outputs_ + r * value_dim_, value_dim_ / lanes(),
+             lanes()});
+    });
+  }
+
   RowResult result(const Value& r) override {
     return {maxima_[r], reduce((sums_ + r * lanes()).load(lanes()), operator+), outputs_ + r * value_dim_};
   }
@@ -194,7 +201,7 @@ class StreamingAlgorithm final : public TileAlgorithm {
         const Value d = chunk * step + offset;
         std::vector<Value> elements;
         for (std::size_t j = 0; j < rows.size(); ++j) {
-          elements.push_back(streams_.per_word == 2 ? (rows[j].as(Scalar::f32) + d).load(lanes())
+          elements.push_back(streams_.per_word == 2 ? cache.layout.load_pairs(rows[j], d, lanes())
                                                     : cache.load(scopes[j], rows[j], d, lanes()));
         }
         for (std::size_t i = 0; i < sums.size(); ++i) {

@@ -1,5 +1,6 @@
 #include "generator/kernel/context.h"
 
+#include "generator/analysis/window.h"
 #include "generator/language/settings.h"
 #include "support/errors.h"
 
@@ -10,7 +11,9 @@ Context::Context(const Request& request, TileExtents tile)
       target(request.target),
       hooks(problem),
       mask(analyse_mask(problem, hooks, tile, summary_budget(request.phase))),
-      tensors(locate_tensors(problem, mask.summaries, program)) {}
+      tensors(locate_tensors(problem, mask.summaries, program)) {
+  skip_keys_behind_window(problem, hooks);
+}
 
 std::string one_pass_attention_objection(const Problem& problem) {
   const Modes& modes = problem.modes();

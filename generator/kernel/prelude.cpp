@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "generator/kernel/long_sums.h"
 #include "generator/language/settings.h"
 #include "support/arithmetic.h"
 #include "support/errors.h"
@@ -27,6 +28,9 @@ void add_problem_constants(GpuSource& source) {
   source.add_flag("has_sink", bool(hooks.sink));
   source.add_flag("has_q_norm", bool(hooks.q_norm));
   source.add_flag("has_lse", problem.has("lse"));
+  // Totals cost registers, and 16-bit weights may lose as much to their own rounding.
+  source.add_flag("carries_sums", problem.operand_format() == Format::f32);
+  source.add_constant("carried_keys", keys_between_carries(problem));
 }
 
 void add_tile_constants(GpuSource& source, RowTile rows, int tile_keys) {

@@ -18,7 +18,7 @@ struct Hooks {
 
   // Of sequence `b`. All are clamped to the tensors' bounds.
   Expr q_len, kv_len;
-  Expr first_key;  ///< Keys before this one have left the ring.
+  Expr first_key;  ///< Keys before this one have left the ring or, in a kernel, the window.
   Expr q_offset;   ///< Of query 0, along the token axis of `q`.
   /// Spans divide the token axis among the sequences, gaps included, so that every output row has one writer.
   Expr span_begin, span_end;

@@ -19,6 +19,8 @@ constexpr float log2_e = 1.442695041f;
 constexpr float ln_2 = 0.693147181f;
 
 DEVICE float minus_infinity() { return __int_as_float(0xff800000); }
+// Of a sum of weights. A NaN counts, and so reaches the output.
+DEVICE bool has_weight(float sum) { return sum != 0; }
 DEVICE int lane_index() { return threadIdx.x % 32; }
 DEVICE int warp_index() { return threadIdx.x / 32; }
 // A grid too long for one dimension continues in the second, and may then have spare blocks.
@@ -134,9 +136,11 @@ struct BF16 {
 
 struct E4M3 {
   using Stored = i8;
-  // Placed one bit lower in an f16, whose bias is greater by 8, it reads as 1/256 of its value.
+  // Placed one bit lower in an f16, whose bias is greater by 8, it reads as 1/256 of its value. The copy of the sign in
+  // the exponent is cleared, but for the code of NaN, whose carry sets it.
   static DEVICE float load(const Stored* row, i64 step, int d) {
-    return F16::decode(row[d * step] * 128 & ~0x4000) * 256;
+    const int shifted = row[d * step] * 128;
+    return F16::decode(shifted ^ ((shifted + 0x80) & 0x4000)) * 256;
   }
 #if CONVERTS_E4M3
   static DEVICE float2 decode_pair(u16 bits) {

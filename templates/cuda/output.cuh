@@ -24,7 +24,7 @@ class RowOutput {
         target_(item.row_in(out_rows(arguments), r)),
         has_keys_(item.is_active(r)) {
     if constexpr (uses_softmax) {
-      has_keys_ = has_keys_ && sum > 0;
+      has_keys_ = has_keys_ && has_weight(sum);
       if constexpr (has_sink) {
         const float logit = sink(arguments, sequence_, row_) * log2_e;
         const float joint = fmaxf(reference, logit);
@@ -35,7 +35,7 @@ class RowOutput {
       factor_ /= sum;
       if (has_lse && leader) {
         *item.row_in(lse_rows(arguments), r) =
-            item.is_active(r) && sum > 0 ? (reference + log2f(sum)) * ln_2 : minus_infinity();
+            item.is_active(r) && has_weight(sum) ? (reference + log2f(sum)) * ln_2 : minus_infinity();
       }
     }
   }

@@ -12,8 +12,8 @@ struct WeightedMean {
     largest = raised;
   }
 
-  DEVICE float mean() const { return weights > 0 ? values / weights : 0; }
-  DEVICE float lse() const { return weights > 0 ? largest + logf(weights) : minus_infinity(); }
+  DEVICE float mean() const { return has_weight(weights) ? values / weights : 0; }
+  DEVICE float lse() const { return has_weight(weights) ? largest + logf(weights) : minus_infinity(); }
 
   float largest = lowest_float;
   float weights = 0;

@@ -30,6 +30,33 @@ DEVICE void stage(Shared& shared, const Arguments& arguments, const WorkItem& it
   __syncthreads();
 }
 
+// A warp's rows, over the keys before the latest `carried_keys`: see generator/kernel/long_sums.h.
+class Totals {
+ public:
+  // Takes the running sums in. With `is_last` it leaves the whole sums in their place, and otherwise zeros.
+  DEVICE void carry(const float (&references)[warp_rows], float (&sums)[warp_rows],
+                    float (&weighted)[warp_rows][lane_elements], bool is_last) {
+    if (is_empty_ && is_last) return;
+#pragma unroll
+    for (int i = 0; i < warp_rows; ++i) {
+      const float factor = correction(states_[i][0], references[i]);
+      states_[i][0] = references[i];
+      const auto add = [&](float& running, volatile float& total) {
+        running = is_empty_ ? running : fmaf(total, factor, running);
+        total = running;
+        if (!is_last) running = 0;
+      };
+      add(sums[i], states_[i][1]);
+      for_each<1, lane_elements>([&](int, int j) { add(weighted[i][j], states_[i][2 + j]); });
+    }
+    is_empty_ = false;
+  }
+
+ private:
+  bool is_empty_ = true;
+  volatile float states_[warp_rows][2 + lane_elements];  // Seldom used, and so kept out of the registers.
+};
+
 extern "C" __global__ void __launch_bounds__(threads) portable(const __grid_constant__ Arguments arguments) {
   extern __shared__ float shared_memory[];
   Shared& shared = *reinterpret_cast<Shared*>(shared_memory);
@@ -58,8 +85,13 @@ extern "C" __global__ void __launch_bounds__(threads) portable(const __grid_cons
   for (float& reference : references) reference = initial_reference;
 
   KeyWalk walk(arguments, item);
-  while (true) {
+  Totals totals;
+  for (int stretch = -1;;) {
     const KeyTile tile = walk.next(arguments, item);
+    const int earlier_stretch = stretch;
+    stretch = tile.exists() ? tile.first_key() / carried_keys : int_max;
+    if (carries_sums && earlier_stretch >= 0 && stretch > earlier_stretch)
+      totals.carry(references, sums, weighted, !tile.exists());
     if (!tile.exists()) break;
 
     float logits[warp_rows] = {};

@@ -90,7 +90,7 @@ extern "C" __global__ void __launch_bounds__(threads) sparsemax(const __grid_con
         const float gap = row.peak - scores[r];
         if (pass == Pass::peak) row.peak = fmaxf(row.peak, scores[r]);
         if (pass == Pass::margin && gap < row.margin) row.sum += gap, ++row.count;
-        if (pass == Pass::values) row.sum += shared.weights[r][threadIdx.x] = fmaxf(row.margin - gap, 0);
+        if (pass == Pass::values) row.sum += shared.weights[r][threadIdx.x] = gap >= row.margin ? 0 : row.margin - gap;
       }
       if (pass != Pass::values) continue;
       __syncthreads();
@@ -114,7 +114,7 @@ extern "C" __global__ void __launch_bounds__(threads) sparsemax(const __grid_con
 #pragma unroll
     for (int j = 0; j < thread_elements; ++j) {
       const int d = j * threads + threadIdx.x;
-      if (d < value_dim) output.store(d, sum > 0 ? weighted[r][j] / sum : 0);
+      if (d < value_dim) output.store(d, has_weight(sum) ? weighted[r][j] / sum : 0);
     }
   }
 }

@@ -56,14 +56,16 @@ DEVICE void load_queries(const Arguments& arguments, const TensorMaps& maps, con
   }
 }
 
-// Which rows of the tile at `first_key` must be gathered, as flags. A box that the sequence ends in brings whatever is
-// stored beyond. The mask hides such a key, but a NaN among the values would survive its weight of zero.
+// Which rows of the tile at `first_key` must be gathered, as flags. A box in which the sequence ends, or its window
+// begins, brings whatever is stored beyond. The mask hides such a key, but a NaN among the values would survive its
+// weight of zero.
 DEVICE u32 gathered_rows(const Arguments& arguments, const Sequence& sequence, int first_key) {
   if (!caches_have_maps || !has_maps(arguments)) return TileNote::gathers_keys | TileNote::gathers_values;
   const int keys = sequence.kv_len - first_key;
   const bool ends_cleanly = keys >= tile_keys || keys % box_keys == 0 ||
                             key_token(arguments, sequence, sequence.kv_len - 1) + 1 == cache_tokens(arguments);
-  if (ends_cleanly || decodes_values) return 0;
+  const bool begins_cleanly = sequence.first_key <= first_key || sequence.first_key % box_keys == 0;
+  if ((begins_cleanly && ends_cleanly) || decodes_values) return 0;
   return value_is_key ? TileNote::gathers_keys : TileNote::gathers_values;
 }
 
@@ -75,7 +77,8 @@ class TileLoader {
     const int k_idx = note.first_key() + lane_index() * box_keys;
     outer_ = key_outer(arguments, sequence(), k_idx);
     // A box of no keys is taken from outside the tensor, and so is zeros.
-    token_ = key_exists(arguments, sequence(), k_idx) ? key_token(arguments, sequence(), k_idx) : -box_keys;
+    const int first_seen = max(k_idx, min(sequence().first_key, k_idx + box_keys - 1));
+    token_ = key_exists(arguments, sequence(), first_seen) ? key_token(arguments, sequence(), k_idx) : -box_keys;
   }
 
   // Of keys that are decoded, this is left with the rotary part, unless that must be rounded too.

@@ -74,12 +74,18 @@ INLINED int floor_mod(int x, int y) { return y == 0 ? 0 : wrapping_sub(x, wrappi
 
 INLINED bool is_nan(float x) { return (as_type<u32>(x) & 0x7fffffff) > infinity_bits; }
 
+// Unlike `fmax` and `fmin`, these keep a NaN.
+INLINED float at_least(float x, float least) { return x < least ? least : x; }
+INLINED float at_most(float x, float most) { return x > most ? most : x; }
+// Of a sum of weights. A NaN counts, and so reaches the output.
+INLINED bool has_weight(float sum) { return sum != 0; }
+
 INLINED int saturated_int(float x) {
   return is_nan(x) ? 0 : x >= 2147483648.0f ? int(int_max) : int(precise::fmax(x, -2147483648.0f));
 }
 
 // Metal's is a quotient of exponentials, which is NaN once they overflow.
-INLINED float fast_tanh(float x) { return fast::tanh(precise::fmin(precise::fmax(x, -10.0f), 10.0f)); }
+INLINED float fast_tanh(float x) { return fast::tanh(at_most(at_least(x, -10.0f), 10.0f)); }
 
 // The formats. `load` decodes element `d` of a row whose stored elements lie `step` apart. `load_quad` decodes four of
 // a contiguous, aligned row, from a multiple of four.
@@ -100,10 +106,14 @@ struct NativeCode {
   static INLINED float decode(T x) { return float(x); }
 };
 
-// Placed one bit lower in a half, whose bias is greater by 8, it reads as 1/256 of its value.
+// Placed one bit lower in a half, whose bias is greater by 8, it reads as 1/256 of its value. The copy of the sign in
+// the exponent is cleared, but for the code of NaN, whose carry sets it.
 struct E4M3Code {
   using Stored = i8;
-  static INLINED float decode(i8 bits) { return float(as_type<half>(u16(bits * 128 & ~0x4000))) * 256; }
+  static INLINED float decode(i8 bits) {
+    const int shifted = bits * 128;
+    return float(as_type<half>(u16(shifted ^ ((shifted + 0x80) & 0x4000)))) * 256;
+  }
 };
 
 struct E5M2Code {

@@ -10,7 +10,7 @@ constant constexpr float hidden_exponent = -2e38f;
 constant constexpr float reference_slack = 8;
 constant constexpr int state_size = value_dim + 2;  // In memory: the weighted values, the reference, the sum.
 
-INLINED float to_exponent(float logit) { return precise::fmax(logit, hidden_exponent * ln_2) * log2_e; }
+INLINED float to_exponent(float logit) { return at_least(logit, hidden_exponent * ln_2) * log2_e; }
 INLINED float correction(float from, float to) { return uses_softmax ? fast::exp2(from - to) : 1; }
 
 INLINED float score_of(const thread WorkItem& item, const thread Row& row, int k_idx, float product) {
@@ -47,8 +47,30 @@ struct Softmax {
     return weight;
   }
 
+  // Moves the sum of a later state into this one. Returns the factor for the weighted values that belong to this one.
+  INLINED float absorb(thread Softmax& later) thread {
+    const float factor = correction(reference, later.reference);
+    reference = later.reference;
+    sum = fma(sum, factor, later.sum);
+    later.sum = 0;
+    return factor;
+  }
+
   float reference = initial_reference;
   float sum = 0;  // Of the weights that this thread has seen.
+};
+
+// Says when running sums are due to move into their totals: see generator/kernel/long_sums.h.
+class CarrySchedule {
+ public:
+  INLINED bool is_due_before(int place) thread {
+    const int earlier = stretch_;
+    stretch_ = place / carried_keys;
+    return carries_sums && stretch_ > earlier;
+  }
+
+ private:
+  int stretch_ = int_max;
 };
 
 INLINED device float* partial_state(const thread WorkItem& item, int part, int r) {
@@ -64,7 +86,7 @@ class RowOutput {
       : row_(item.row(r)),
         r_(r),
         is_partial_(is_partial),
-        has_keys_(item.is_active(r) && (!uses_softmax || sum > 0)) {
+        has_keys_(item.is_active(r) && (!uses_softmax || has_weight(sum))) {
     if (r >= item.rows()) return;
     if (is_partial) {
       if (leader) {
@@ -96,13 +118,13 @@ class RowOutput {
       sum = sum * factor_ + correction(exponent, joint);
       reference = joint;
     }
-    const bool has_weight = item.is_active(r_) && sum > 0;
-    const float denominator = has_weight ? sum : 1;
+    const bool is_weighted = item.is_active(r_) && has_weight(sum);
+    const float denominator = is_weighted ? sum : 1;
     factor_ /= denominator;
     if (has_lse && leader) {
       const float lse = (reference + precise::log2(denominator)) * ln_2;
       *reinterpret_cast<device u32*>(item.row_in(lse_rows(item.arguments), r_)) =
-          has_weight ? as_type<u32>(lse) : u32(minus_infinity_bits);
+          is_weighted ? as_type<u32>(lse) : u32(minus_infinity_bits);
     }
   }
 

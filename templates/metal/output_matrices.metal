@@ -19,6 +19,14 @@ class OutputMatrices {
     UNROLL for (int i = 0; i < value_blocks * run; ++i) pairs_[m][i / run][i % run] *= factor;
   }
 
+  // Moves the sums of `later` into these, which are first multiplied by `factor`.
+  INLINED void absorb(int m, float factor, thread OutputMatrices& later) thread {
+    UNROLL for (int i = 0; i < value_blocks * run; ++i) {
+      pairs_[m][i / run][i % run] = pairs_[m][i / run][i % run] * factor + later.pairs_[m][i / run][i % run];
+      later.pairs_[m][i / run][i % run] = 0;
+    }
+  }
+
   INLINED void write(const thread WorkItem& item, int m, float reference, float sum) const thread {
     const Holding own(item);
     const RowOutput output(item, own.tile_row(m), reference, sum, own.column == 0 && own.first_column == 0,

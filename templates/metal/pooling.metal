@@ -1,9 +1,9 @@
 // What `compressor` and `merge` share. Each thread computes one element of `out`.
 
-// Fast math would fold a test for equality away. Only NaNs lie beyond.
-INLINED bool is_minus_infinity(float x) { return as_type<u32>(x) >= minus_infinity_bits; }
+// Fast math would fold a test for equality away.
+INLINED bool is_minus_infinity(float x) { return as_type<u32>(x) == minus_infinity_bits; }
 
-// A running mean, weighted by the softmax of finite logits.
+// A running mean, weighted by the softmax of logits above -inf.
 struct WeightedMean {
   INLINED void add(float logit, float value) thread {
     if (weights == 0) largest = logit;
@@ -15,9 +15,9 @@ struct WeightedMean {
     largest = raised;
   }
 
-  INLINED float mean() const thread { return weights > 0 ? values / weights : 0; }
+  INLINED float mean() const thread { return has_weight(weights) ? values / weights : 0; }
   INLINED u32 lse_bits() const thread {
-    return weights > 0 ? as_type<u32>(largest + precise::log(weights)) : u32(minus_infinity_bits);
+    return has_weight(weights) ? as_type<u32>(largest + precise::log(weights)) : u32(minus_infinity_bits);
   }
 
   float largest = 0;

@@ -17,7 +17,20 @@ KERNEL(portable_attention) {
 
   Softmax states[simd_rows];
   float weighted[simd_rows][lane_elements] = {};
+  Softmax total_states[simd_rows];
+  float totals[simd_rows][lane_elements] = {};
+  const auto carry = [&] {
+    UNROLL for (int i = 0; i < simd_rows; ++i) {
+      const float factor = total_states[i].absorb(states[i]);
+      UNROLL for (int j = 0; j < lane_elements; ++j) {
+        totals[i][j] = fma(totals[i][j], factor, weighted[i][j]);
+        weighted[i][j] = 0;
+      }
+    }
+  };
+  CarrySchedule schedule;
   for (KeyWalk walk(item); walk.advance(item);) {
+    if (schedule.is_due_before(walk.first_place())) carry();
     const Stager stager(item, slice, walk.first_place());
     float weights[simd_rows] = {};
     for (int first = 0; first < depth; first += slice_width) {
@@ -54,9 +67,10 @@ KERNEL(portable_attention) {
     }
   }
 
+  carry();
   UNROLL for (int i = 0; i < simd_rows; ++i) {
-    const RowOutput output(item, first_row + i, states[i].reference, simd_sum(states[i].sum), item.lane == 0,
-                           item.share.parts > 1);
-    UNROLL for (int j = 0; j < lane_elements; ++j) output.store(item, 32 * j + item.lane, weighted[i][j]);
+    const RowOutput output(item, first_row + i, total_states[i].reference, simd_sum(total_states[i].sum),
+                           item.lane == 0, item.share.parts > 1);
+    UNROLL for (int j = 0; j < lane_elements; ++j) output.store(item, 32 * j + item.lane, totals[i][j]);
   }
 }

@@ -25,9 +25,14 @@ KERNEL(simdgroup_attention) {
   if (item.is_idle()) return;
   QueryMatrices queries;
   queries.load(item, 0);
-  OutputMatrices outputs;
-  Softmax states[row_blocks];
+  OutputMatrices outputs, totals;
+  Softmax states[row_blocks], total_states[row_blocks];
+  const auto carry = [&] {
+    UNROLL for (int m = 0; m < row_blocks; ++m) totals.absorb(m, total_states[m].absorb(states[m]), outputs);
+  };
+  CarrySchedule schedule;
   for (KeyWalk walk(item); walk.advance(item);) {
+    if (schedule.is_due_before(walk.first_place())) carry();
     const Stager stager(item, slice, walk.first_place());
     Scores scores = queries.multiply(item, stager, slice, exchange);
     if (walk.is_full_and_mapped(item)) {
@@ -40,5 +45,8 @@ KERNEL(simdgroup_attention) {
     }
     outputs.add(item, stager, slice, scores);
   }
-  UNROLL for (int m = 0; m < row_blocks; ++m) outputs.write(item, m, states[m].reference, sum_over_row(states[m].sum));
+  carry();
+  UNROLL for (int m = 0; m < row_blocks; ++m) {
+    totals.write(item, m, total_states[m].reference, sum_over_row(total_states[m].sum));
+  }
 }

@@ -15,7 +15,7 @@ struct RowSearch {
       sum += pass == Pass::margin ? gap : margin - gap;
       ++count;
     }
-    return max(margin - gap, 0.0f);
+    return at_least(margin - gap, 0);
   }
 
   // Returns whether the margin fell.
@@ -54,7 +54,7 @@ KERNEL(sparsemax_attention) {
       UNROLL for (int i = 0; i < lane_keys; ++i) {
         const int k_idx = item.key_at(walk.first_place() + Holding(item).tile_key(i));
         UNROLL for (int m = 0; m < row_blocks; ++m) {
-          const float logit = precise::fmax(score_of(item, queries.rows[m], k_idx, scores.get(m, i)), hidden_exponent);
+          const float logit = at_least(score_of(item, queries.rows[m], k_idx, scores.get(m, i)), hidden_exponent);
           const bool visible = full || item.sees(queries.rows[m], k_idx);
           scores.set(m, i, visible ? searches[m].visit(pass, logit) : 0);
         }

@@ -104,7 +104,8 @@ KERNEL(tensor_attention) {
   using Weights = metal::remove_addrspace_t<decltype(weights)>;
   auto products = first_product.get_destination_cooperative_tensor<Queries, Staged, float>();
   auto outputs = second_product.get_destination_cooperative_tensor<Weights, Staged, float>();
-  for_each_element(outputs, [&](u16 i, int, int) { outputs[i] = 0; });
+  auto totals = second_product.get_destination_cooperative_tensor<Weights, Staged, float>();
+  for_each_element(outputs, [&](u16 i, int, int) { outputs[i] = totals[i] = 0; });
 
   const Query query(item, r);
   for (int first = 0; first < depth; first += tile_keys) {
@@ -116,8 +117,20 @@ KERNEL(tensor_attention) {
   }
 
   const Row row = item.row(r);
-  Softmax state;
+  Softmax state, total_state;
+  const auto carry = [&] {
+    const float factor = total_state.absorb(state);
+    simdgroup_barrier(mem_flags::mem_threadgroup);
+    if (board.first_column() == 0) board.margin(board.row()) = factor;
+    simdgroup_barrier(mem_flags::mem_threadgroup);
+    for_each_element(outputs, [&](u16 i, int of, int) {
+      totals[i] = carries_sums ? fma(totals[i], board.margin(of), outputs[i]) : outputs[i];
+      outputs[i] = 0;
+    });
+  };
+  CarrySchedule schedule;
   for (KeyWalk walk(item); walk.advance(item);) {
+    if (schedule.is_due_before(walk.first_place())) carry();
     const Stager stager(item, slice, walk.first_place());
     stager.keys(item, 0, depth);
     first_product.run(queries, keys, products);
@@ -134,10 +147,11 @@ KERNEL(tensor_attention) {
     second_product.run(weights, values, outputs);
   }
 
-  const RowOutput output(item, r, state.reference, state.sum + simd_shuffle_xor(state.sum, ushort(1)),
+  carry();
+  const RowOutput output(item, r, state.reference, total_state.sum + simd_shuffle_xor(total_state.sum, ushort(1)),
                          board.first_column() == 0, item.share.parts > 1);
   for (int first = 0; first < value_dim; first += tile_keys) {
-    board.put(outputs, first);
+    board.put(totals, first);
     for (int column = 0; column < lane_columns; ++column)
       output.store(item, first + board.first_column() + column, board.own()[column]);
   }

@@ -72,17 +72,27 @@ class VectorAttention {
     }
   }
 
-  // Joins the SIMD-groups' states one row at a time, which keeps threadgroup memory from limiting occupancy.
+  INLINED void carry() thread {
+    UNROLL for (int r = 0; r < tile_rows; ++r) {
+      const float factor = total_states_[r].absorb(states_[r]);
+      UNROLL for (int j = 0; j < value_quads; ++j) {
+        totals_[r][j] = totals_[r][j] * factor + weighted_[r][j];
+        weighted_[r][j] = 0;
+      }
+    }
+  }
+
+  // Joins the SIMD-groups' totals one row at a time, which keeps threadgroup memory from limiting occupancy.
   INLINED void write(const thread WorkItem& item, threadgroup JoinedRow* joined) const thread {
     UNROLL for (int r = 0; r < tile_rows; ++r) {
       if (r > 0) threadgroup_barrier(mem_flags::mem_threadgroup);
       UNROLL for (int j = 0; j < value_quads; ++j) {
-        const float4 quad = sum_over_teams(weighted_[r][j]);
+        const float4 quad = sum_over_teams(totals_[r][j]);
         if (item.lane < team_lanes) joined[item.simd].weighted[column(j) / 4] = quad;
       }
-      const float sum = simd_sum(states_[r].sum);
+      const float sum = simd_sum(total_states_[r].sum);
       if (item.lane == 0) {
-        joined[item.simd].reference = states_[r].reference;
+        joined[item.simd].reference = total_states_[r].reference;
         joined[item.simd].sum = sum;
       }
       threadgroup_barrier(mem_flags::mem_threadgroup);
@@ -120,9 +130,10 @@ class VectorAttention {
 
   int member_;  // This lane's place in its team.
   Row rows_[tile_rows];
-  Softmax states_[tile_rows];
+  Softmax states_[tile_rows], total_states_[tile_rows];
   float4 queries_[tile_rows][key_quads];
   float4 weighted_[tile_rows][value_quads] = {};  // Over the team's keys.
+  float4 totals_[tile_rows][value_quads] = {};
 };
 
 KERNEL(vector_attention) {
@@ -130,7 +141,11 @@ KERNEL(vector_attention) {
   const WorkItem item(arguments, POSITION);
   if (item.is_idle()) return;
   VectorAttention attention(item);
-  for (KeyWalk walk(item); walk.advance(item);)
+  CarrySchedule schedule;
+  for (KeyWalk walk(item); walk.advance(item);) {
+    if (schedule.is_due_before(walk.first_place())) attention.carry();
     attention.attend(item, walk.first_place() + 32 * item.simd, walk.is_full());
+  }
+  attention.carry();
   attention.write(item, joined);
 }

@@ -15,6 +15,18 @@ fn are_numbers(x: f32, y: f32) -> bool { return !(is_nan(x) | is_nan(y)); }
 fn min_number(x: f32, y: f32) -> f32 { return select(select(min(x, y), x, is_nan(y)), y, is_nan(x)); }
 fn max_number(x: f32, y: f32) -> f32 { return select(select(max(x, y), x, is_nan(y)), y, is_nan(x)); }
 
+// A score that is NaN or +inf becomes `poison`. That stays the greatest of its row, whose output is then made NaN.
+const poison = 0x1.fffffep127f;
+
+fn poisoned(x: vec4f) -> vec4f {
+  let are_nan = (bitcast<vec4u>(x) & vec4u(~sign_bit)) > vec4u(infinity_bits);
+  return select(min(x, vec4f(poison)), vec4f(poison), are_nan);
+}
+
+fn unless_poisoned(peak: vec4f, x: vec4f) -> vec4f {
+  return select(x, vec4f(from_bits(0x7fc00000)), peak == vec4f(poison));
+}
+
 // Maps floats to unsigned ints of the same order, which atomics can compare.
 fn ordered(x: f32) -> u32 { return bitcast<u32>(x) ^ (bitcast<u32>(bitcast<i32>(x) >> 31) | sign_bit); }
 fn from_ordered(key: u32) -> f32 { return from_bits(key ^ (bitcast<u32>(bitcast<i32>(~key) >> 31) | sign_bit)); }
@@ -54,7 +66,7 @@ fn power(x: f32, y: f32) -> f32 {
 fn accurate_tanh(x: f32) -> f32 {
   let square = x * x;
   let series = x + x * square * (-1f / 3 + square * (2f / 15 + square * (-17f / 315 + square * (62f / 2835))));
-  return select(1 - 2 / (exp2(2 * log2_e * clamp(x, -10f, 10f)) + 1), series, square < 0.0625);
+  return select(1 - 2 / (exp2(2 * log2_e * clamp(x, -10f, 10f)) + 1), series, (square < 0.0625) | is_nan(x));
 }
 
 // The fraction of a turn that a magnitude above 1/2 leaves, in units of 2^-32. The mantissa is multiplied by the bits

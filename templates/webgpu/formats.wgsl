@@ -23,7 +23,8 @@ fn decode_bf16(word: u32) -> f32 { return from_bits(word << 16); }
 fn decode_e5m2(word: u32) -> f32 { return unpack2x16float(word << 8).x; }
 fn decode_e4m3(word: u32) -> f32 {
   let bits = word & 0x7f;
-  let magnitude = select(from_bits((bits << 20) + (120u << 23)), f32(bits) / 512, bits < 8);
+  let normal = from_bits((bits << 20) + select(120u << 23, 240u << 23, bits == 0x7f));  // That code is NaN.
+  let magnitude = select(normal, f32(bits) / 512, bits < 8);
   return select(magnitude, -magnitude, (word & 0x80) != 0);
 }
 

@@ -8,7 +8,7 @@ fn pool_row(row: i32, d: i32) {
   store_out_chunk(out_offset(row), d, pooled());
 #if has_lse
   if d == 0 {
-    let lse = bitcast<u32>(low.largest.x + log(low.weights.x));
+    let lse = bitcast<u32>(unless_poisoned(low.largest, low.largest + log(low.weights)).x);
     ${buffer}[${origin} + lse_offset(row)] = select(sign_bit | infinity_bits, lse, low.weights.x > 0);
   }
 #end

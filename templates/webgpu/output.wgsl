@@ -58,20 +58,22 @@ fn write_output(r: i32, index: i32, of_keys: State) {
   let row = row_of(r);
   var state = of_keys;
 #if has_sink
-  state = joined(state, State(max(sink(row) * log2_e, hidden), 1, Chunk()));
+  state = joined(state, State(max(poisoned(vec4f(sink(row) * log2_e)).x, hidden), 1, Chunk()));
 #end
 #if uses_softmax
   state.weighted *= 1 / state.sum;
 #end
+  let peak = vec4f(state.reference);
 #if has_lse
   if index == 0 {
-    let lse = bitcast<u32>((state.reference + log2(state.sum)) * ln_2);
+    let lse = bitcast<u32>(unless_poisoned(peak, (peak + log2(state.sum)) * ln_2).x);
     store_lse(place_of(r), select(sign_bit | infinity_bits, lse, is_active(r) && state.sum > 0));
   }
 #end
 #unroll i chunk_size
   state.weighted[i / 4][i % 4] *= out_scale(row, index * chunk_size + i);
 #end
+  state.weighted = Chunk(unless_poisoned(peak, state.weighted[0]), unless_poisoned(peak, state.weighted[1]));
   let has_keys = is_active(r) && (!uses_softmax || of_keys.sum > 0);
   store_out_chunk(out_row(place_of(r)), index * chunk_size, chunk_if(has_keys, state.weighted));
 }

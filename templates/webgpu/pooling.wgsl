@@ -15,8 +15,9 @@ const no_means = Means(vec4f(-0x1.fffffep127f), vec4f(), vec4f());
 fn decay(difference: vec4f) -> vec4f { return exp(max(difference, vec4f(-110))); }
 
 // A logit of -inf counts for nothing, whatever its value is.
-fn add_to(means: Means, logits: vec4f, values: vec4f) -> Means {
-  let counts = bitcast<vec4u>(logits) != vec4u(sign_bit | infinity_bits);
+fn add_to(means: Means, given: vec4f, values: vec4f) -> Means {
+  let counts = bitcast<vec4u>(given) != vec4u(sign_bit | infinity_bits);
+  let logits = poisoned(given);
   let raised = select(means.largest, max(means.largest, logits), counts);
   let carried = decay(means.largest - raised);
   let weights = select(vec4f(), decay(logits - raised), counts);
@@ -24,7 +25,9 @@ fn add_to(means: Means, logits: vec4f, values: vec4f) -> Means {
                means.values * carried + weights * select(vec4f(), values, counts));
 }
 
-fn mean_of(means: Means) -> vec4f { return means.values / select(vec4f(1), means.weights, means.weights > vec4f()); }
+fn mean_of(means: Means) -> vec4f {
+  return unless_poisoned(means.largest, means.values / select(vec4f(1), means.weights, means.weights > vec4f()));
+}
 
 var<private> low: Means;
 var<private> high: Means;

@@ -27,7 +27,7 @@ fn exchange(thread: i32, first: vec4f, second: vec4f) {
 fn visible_scores(thread: i32, quad: Quad, position: i32, full: bool) -> vec4f {
   let place = locate_key(position);
   let k_idx = key_at(position);
-  var scores = max(scores_of(quad, k_idx, dots_of(thread, position, place, 0)[0]), vec4f(lowest_score));
+  var scores = max(poisoned(scores_of(quad, k_idx, dots_of(thread, position, place, 0)[0])), vec4f(lowest_score));
 #unroll i 4
   let visible = i < tile_rows && is_present(place) && (full || mask(quad.rows[i], k_idx));
   scores[i] = select(lowest_score, scores[i], visible);
@@ -47,7 +47,7 @@ fn add_values(thread: i32, first_key: i32, before: Block) -> Block {
   return weighted;
 }
 
-fn write_rows(thread: i32, weighted: Block) {
+fn write_rows(thread: i32, peaks: vec4f, weighted: Block) {
   for (var r = 0; r < tile_rows; r++) {
     var chunk = chunk_of(weighted, r);
     exchange(thread, chunk[0], chunk[1]);
@@ -55,7 +55,7 @@ fn write_rows(thread: i32, weighted: Block) {
       for (var other = thread + value_chunks; other < key_groups * value_chunks; other += value_chunks) {
         chunk += Chunk(pool[other], pool[threads + other]);
       }
-      write_state(r, thread, State(0, 1, chunk));
+      write_state(r, thread, State(component(peaks, r), 1, chunk));
     }
   }
 }
@@ -103,5 +103,5 @@ fn run(workgroup: i32, thread: i32) {
     if sweep == value_sweep { weighted = scale_rows(weighted, 1 / select(vec4f(1), sums, sums > vec4f())); }
     sweep += agree(thread, vec4i(i32(!any(falls)))).x;
   }
-  write_rows(thread, weighted);
+  write_rows(thread, peaks, weighted);
 }

@@ -72,6 +72,15 @@ fn run(workgroup: i32, thread: i32) {
   var references: array<vec4f, quads>;
   var sums: array<vec4f, quads>;  // Over this group's keys.
   var weighted: array<Block, quads>;
+#if carries_sums
+  var total_references: array<vec4f, quads>;
+  var total_sums: array<vec4f, quads>;
+  var totals: array<Block, quads>;
+  var earlier_key = int_max;
+#unroll i quads
+  total_references[i] = vec4f(initial_reference);
+#end
+#end
 #unroll i quads
   rows[i] = make_quad(4 * i + vec4i(0, 1, 2, 3));
   references[i] = vec4f(initial_reference);
@@ -80,6 +89,19 @@ fn run(workgroup: i32, thread: i32) {
   for (var walk = next_run(thread, 0); walk.keys.begin < walk.keys.end; walk = next_run(thread, walk.keys.end)) {
     for (var key_tile = walk.keys.begin;; key_tile++) {
       let first_key = key_tile * tile_keys;
+#if carries_sums
+      if is_carry_due(earlier_key, first_key) {
+#unroll i quads
+        let factors = corrections(total_references[i], references[i]);
+        total_references[i] = references[i];
+        total_sums[i] = total_sums[i] * factors + sums[i];
+        sums[i] = vec4f();
+        totals[i] = carried(totals[i], factors, weighted[i]);
+        weighted[i] = Block();
+#end
+      }
+      earlier_key = first_key;
+#end
       let place = locate_key(first_key + thread);
       var scores = dots_of(first_key + thread);
 #unroll i quads
@@ -113,6 +135,13 @@ fn run(workgroup: i32, thread: i32) {
       if key_tile + 1 == walk.keys.end { break; }
     }
   }
+#if carries_sums
+#unroll i quads
+  let factors = corrections(total_references[i], references[i]);
+  sums[i] += total_sums[i] * factors;
+  weighted[i] = carried(totals[i], factors, weighted[i]);
+#end
+#end
 
   for (var r = 0; r < tile_rows; r++) {
     var state = State();

@@ -80,6 +80,15 @@ fn run(workgroup: i32, thread: i32) {
   var references: array<vec4f, quads>;
   var sums: array<vec4f, quads>;  // Over this thread's keys.
   var weighted: array<array<Block, thread_chunks>, quads>;
+#if carries_sums
+  var total_references: array<vec4f, quads>;
+  var total_sums: array<vec4f, quads>;
+  var totals: array<array<Block, thread_chunks>, quads>;
+  var earlier_key = int_max;
+#unroll i quads
+  total_references[i] = vec4f(initial_reference);
+#end
+#end
 #unroll i quads
   rows[i] = make_quad((4 * i + vec4i(0, 1, 2, 3)) * row_threads + row_thread);
   references[i] = vec4f(initial_reference);
@@ -89,6 +98,21 @@ fn run(workgroup: i32, thread: i32) {
   for (var walk = next_run(thread, 0); walk.keys.begin < walk.keys.end; walk = next_run(thread, walk.keys.end)) {
     for (var key_tile = walk.keys.begin;; key_tile++) {
       let first_key = key_tile * tile_keys;
+#if carries_sums
+      if is_carry_due(earlier_key, first_key) {
+#unroll i quads
+        let factors = corrections(total_references[i], references[i]);
+        total_references[i] = references[i];
+        total_sums[i] = total_sums[i] * factors + sums[i];
+        sums[i] = vec4f();
+#unroll j thread_chunks
+        totals[i][j] = carried(totals[i][j], factors, weighted[i][j]);
+        weighted[i][j] = Block();
+#end
+#end
+      }
+      earlier_key = first_key;
+#end
       for (var key = thread; key < tile_keys; key += threads) { places[key] = locate_key(first_key + key); }
 
       var scores = array<array<vec4f, thread_keys>, quads>();
@@ -158,6 +182,15 @@ fn run(workgroup: i32, thread: i32) {
       if key_tile + 1 == walk.keys.end { break; }
     }
   }
+#if carries_sums
+#unroll i quads
+  let factors = corrections(total_references[i], references[i]);
+  sums[i] += total_sums[i] * factors;
+#unroll j thread_chunks
+  weighted[i][j] = carried(totals[i][j], factors, weighted[i][j]);
+#end
+#end
+#end
 
 #unroll i quads
   pool[column * weight_line + i * row_threads + row_thread] = sums[i];

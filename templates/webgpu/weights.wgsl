@@ -6,7 +6,7 @@ fn exponents_of(quad: Quad, position: i32, present: bool, full: bool, dots: vec4
   var scores = scores_of(quad, k_idx, dots);
 #if uses_softmax
   // The maximum also keeps the product from fusing with the subtraction to come, which must see it rounded.
-  scores = max(scores * log2_e, vec4f(hidden));
+  scores = max(poisoned(scores * log2_e), vec4f(hidden));
 #end
   if !full {
 #unroll i 4
@@ -46,3 +46,13 @@ fn weights_of(exponents: vec4f, references: vec4f) -> vec4f {
 }
 
 fn corrections(before: vec4f, after: vec4f) -> vec4f { return select(vec4f(1), exp2(before - after), uses_softmax); }
+
+// Whether running sums are due to move into their totals on the way from one tile to a later one: see
+// generator/kernel/long_sums.h.
+fn is_carry_due(from_key: i32, to_key: i32) -> bool {
+  return quotient(from_key, carried_keys) < quotient(to_key, carried_keys);
+}
+
+fn carried(totals: Block, factors: vec4f, running: Block) -> Block {
+  return Block(scale_columns(totals.low, factors) + running.low, scale_columns(totals.high, factors) + running.high);
+}

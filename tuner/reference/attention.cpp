@@ -57,7 +57,8 @@ class Attention final : public Reference {
     if (const auto query = scorer_.query(outer, token, head))
       lse = attend(*query, keys_to_visit(*query, outer, token), out);
     if (problem_->modes().normalize != Normalize::softmax) return {out};
-    return {out, {"lse", position_in(problem_->operand("lse"), outer, token, head), {lse}}};
+    const double leeway = std::isinf(out.magnitude) ? infinity : 0;
+    return {out, {"lse", position_in(problem_->operand("lse"), outer, token, head), {lse}, leeway}};
   }
 
  private:
@@ -86,6 +87,8 @@ class Attention final : public Reference {
     const Normalize normalize = problem_->modes().normalize;
     std::vector<Scorer::Key> keys;
     Vector weights;
+    bool has_nan = false;
+    bool is_ambiguous = false;  // A key whose score is very low may count as hidden or not.
     for (const std::int64_t k_idx : listed) {
       const auto key = scorer_.visible_key(query, k_idx);
       if (!key) continue;
@@ -93,11 +96,18 @@ class Attention final : public Reference {
       if (score == -infinity && normalize != Normalize::none) continue;
       keys.push_back(*key);
       weights.push_back(score);
+      if (score < infinity) continue;
+      const bool is_certain =
+          normalize == Normalize::none ? std::isnan(score) : !(scorer_.score_of(0, query, *key) < hiding_score);
+      (is_certain ? has_nan : is_ambiguous) = true;
     }
-    // A row of very low scores may count as empty or not, and the language leaves one with NaN or +inf unspecified.
-    const bool all_low = normalize != Normalize::none && !weights.empty() && std::ranges::max(weights) < hiding_score;
-    const bool ambiguous = all_low || std::ranges::any_of(weights, [](double score) { return !(score < infinity); });
-    if (ambiguous) out.magnitude = infinity;
+    if (has_nan) {
+      std::ranges::fill(out.values, std::nan(""));
+      return std::nan("");
+    }
+    if (normalize != Normalize::none && !weights.empty() && std::ranges::max(weights) < hiding_score)
+      is_ambiguous = true;
+    if (is_ambiguous) out.magnitude = infinity;
     const double lse =
         normalize == Normalize::softmax ? softmax(weights, sink_ ? (*sink_)(query.variables) : -infinity) : 0;
     if (normalize == Normalize::sparsemax) sparsemax(weights);
@@ -114,8 +124,8 @@ class Attention final : public Reference {
         squares += term * term;
       }
     }
-    out.magnitude += std::sqrt(squares);
-    return ambiguous ? std::nan("") : lse;
+    if (!is_ambiguous) out.magnitude = std::isfinite(squares) ? std::sqrt(squares) : 0;
+    return lse;
   }
 
   const HostBinding* host_;

@@ -110,10 +110,14 @@ Vector Scorer::stored(std::string_view cache, const Key& key) {
 }
 
 double Scorer::score(const Query& query, const Key& key) {
+  const double rotary = query.pe_vector.empty() ? 0 : dot(query.pe_vector, stored("k_pe", key));
+  return score_of(query.scale * (dot(query.vector, stored("k", key)) + rotary), query, key);
+}
+
+double Scorer::score_of(double logit, const Query& query, const Key& key) {
   Variables variables = query.variables;
   for (const Var var : {Var::k_idx, Var::k, Var::slot}) variables[var] = key.variables[var];
-  const double rotary = query.pe_vector.empty() ? 0 : dot(query.pe_vector, stored("k_pe", key));
-  variables[Var::s] = query.scale * (dot(query.vector, stored("k", key)) + rotary);
+  variables[Var::s] = logit;
   return score_(variables);
 }
 

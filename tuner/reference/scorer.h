@@ -28,6 +28,8 @@ class Scorer {
   /// Nothing for a key that is not in storage, or that the mask hides.
   std::optional<Key> visible_key(const Query& query, std::int64_t k_idx);
   double score(const Query& query, const Key& key);
+  /// As if `s` had this value.
+  double score_of(double logit, const Query& query, const Key& key);
   /// A row of `k` after `k_scale`, or of `v` after `v_scale`.
   Vector stored(std::string_view cache, const Key& key);
 
