@@ -9,6 +9,7 @@
 
 #include "generator/analysis/interval.h"
 #include "generator/expr/operators.h"
+#include "support/arithmetic.h"
 
 namespace attnjit {
 namespace {
@@ -166,12 +167,26 @@ class WindowSolver {
   bool found_window_ = false;
 };
 
+/// The mask, and the conditions without which the score is `-inf`.
+Expr visibility(const Problem& problem, const Hooks& hooks) {
+  Expr visible = hooks.mask;
+  for (Expr score = hooks.score; problem.modes().normalize != Normalize::none && score->op == Op::select;) {
+    const bool hides_if_true = score->args[1].is(-infinity);
+    if ((!hides_if_true && !score->args[2].is(-infinity)) || score->args[0].depends_on(uses(Var::s))) break;
+    visible = visible & (hides_if_true ? ~score->args[0] : score->args[0]);
+    score = score->args[hides_if_true ? 2 : 1];
+  }
+  return visible;
+}
+
 }  // namespace
 
 void skip_keys_behind_window(const Problem& problem, Hooks& hooks) {
-  if (problem.modes().kind != Kind::attention || schedule({hooks.mask}, is_uniform).size() > largest_solved) return;
+  if (problem.modes().kind != Kind::attention) return;
+  const Expr visible = visibility(problem, hooks);
+  if (schedule({visible}, is_uniform).size() > largest_solved) return;
   WindowSolver solver(problem, hooks);
-  const Expr first = solver.first_key(hooks.mask, true);
+  const Expr first = solver.first_key(visible, true);
   if (!first || !solver.found_window()) return;
   hooks.first_key = max(hooks.first_key, first);
   if (hooks.listed_begin) hooks.listed_begin = min(max(hooks.listed_begin, first), hooks.listed_end);
