@@ -40,7 +40,7 @@ DEVICE void plan_work(const Arguments& arguments) {
       item_posted.arrive();
     }
     __syncwarp();
-    if (item.is_spare()) break;
+    if (item.is_spare()) return;
 
     // The note on a tile says whether it is the last, so the walk is one tile ahead.
     KeyWalk walk(arguments, item);
@@ -59,7 +59,6 @@ DEVICE void plan_work(const Arguments& arguments) {
       tile = following;
     } while (tile.exists());
   }
-  if constexpr (has_watchdog) channels.finished.await_or_trap(0);
 }
 
 // Calls `load` with each note that is planned.
@@ -174,8 +173,8 @@ DEVICE void run_block(const Arguments& arguments, const TensorMaps& maps, Consum
   admit_later_step();
   const int warp = uniform(warp_index());
   // Called in each role. Where the roles join again, ptxas spends more instructions on the consumers' loop.
-  const auto finish = [&] {
-    if (has_watchdog && warp > 0) channels.finished.arrive();
+  const auto finish = [] {
+    if constexpr (has_watchdog) channels.finished.arrive();
   };
   if (warp < 4) {
     if constexpr (threads > 256) shrink_registers<producer_registers>();
@@ -185,6 +184,7 @@ DEVICE void run_block(const Arguments& arguments, const TensorMaps& maps, Consum
     if (warp == 3 && copies_values) produce_values(arguments, maps);
     await_own_copies();
     finish();
+    if (has_watchdog && warp == 0) channels.finished.await_or_trap(0);
   } else if (has_decoder && warp / 4 > consumers) {
     if constexpr (has_decoder) shrink_registers<decoder_registers>();
     decode_caches(arguments);

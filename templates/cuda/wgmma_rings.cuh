@@ -85,7 +85,7 @@ struct Channels {
     queries.init(1, 4 * block_rows / 64);
     keys.init(1 + 4 * decodes_keys, 4 * consumers);
     values.init(decodes_values ? 4 : 1, 4 * consumers);
-    if constexpr (has_watchdog) finished.init(threads - 32);
+    if constexpr (has_watchdog) finished.init(threads);
     Barrier::publish_inits();
   }
   DEVICE WorkItem& item(int slot) { return reinterpret_cast<WorkItem*>(item_bytes)[slot]; }
@@ -94,7 +94,7 @@ struct Channels {
   Ring<note_slots> notes;
   Ring<query_stages> queries;
   Ring<stages> keys, values;
-  Barrier finished;  // By every thread but those of the warp that plans.
+  Barrier finished;  // For the watchdog, which must outlast every thread.
   TileNote planned[note_slots], loaded[stages];
   alignas(WorkItem) u8 item_bytes[item_slots * sizeof(WorkItem)];
 };
