@@ -6,9 +6,9 @@ if(NOT ATTNJIT_WGPU_INCLUDE_DIR)
 endif()
 
 # Later headers have no version to ask for, but they renamed this type when they changed the structs' layouts.
-try_compile(headers_suit NO_CACHE
+try_compile(headers_suit
   SOURCE_FROM_CONTENT headers.cpp "#include <wgpu.h>\nWGPUComputePassTimestampWrites writes;\nint main() {}\n"
-  CMAKE_FLAGS "-DINCLUDE_DIRECTORIES=${ATTNJIT_WGPU_INCLUDE_DIR}")
+  NO_CACHE CMAKE_FLAGS "-DINCLUDE_DIRECTORIES=${ATTNJIT_WGPU_INCLUDE_DIR}")
 if(NOT headers_suit)
   message(FATAL_ERROR "The WebGPU back end cannot use the wgpu.h and webgpu.h in\n  ${ATTNJIT_WGPU_INCLUDE_DIR}\n"
     "It needs those of wgpu-native 27.0.4.0:\n"
