@@ -1,3 +1,5 @@
+#include <array>
+
 #include <doctest/doctest.h>
 
 #include "support/errors.h"
@@ -25,13 +27,13 @@ TileClass by_brute_force(TileMap& map, const Tile& tile) {
 }
 
 Tile random_tile(std::mt19937& random, const Tile& within) {
-  const auto range = [&](std::int64_t last, unsigned longest) {
-    const auto lo = static_cast<std::int64_t>(random() % static_cast<unsigned>(last + 1));
+  const auto range = [&](std::int64_t first, std::int64_t last, unsigned longest) {
+    const auto lo = first + static_cast<std::int64_t>(random() % static_cast<unsigned>(last - first + 1));
     return std::pair(lo, std::min(last, lo + static_cast<std::int64_t>(random() % longest)));
   };
-  const auto [h_lo, h_hi] = range(within.h_hi, 2);
-  const auto [q_lo, q_hi] = range(within.q_hi, 12);
-  const auto [k_lo, k_hi] = range(within.k_hi, 24);
+  const auto [h_lo, h_hi] = range(within.h_lo, within.h_hi, 2);
+  const auto [q_lo, q_hi] = range(within.q_lo, within.q_hi, 12);
+  const auto [k_lo, k_hi] = range(within.k_lo, within.k_hi, 24);
   return {within.b, h_lo, h_hi, q_lo, q_hi, k_lo, k_hi};
 }
 
@@ -76,6 +78,46 @@ TEST_CASE("it is exact for the common masks, on tiles of any place and size") {
                       fmt::format("{} at q {}-{}, k {}-{}", mask, tile.q_lo, tile.q_hi, tile.k_lo, tile.k_hi));
     }
   }
+}
+
+TEST_CASE("it is sound for random masks on sequences that use a part of their tensors") {
+  for (int seed = 0; seed < rounds(300, 20'000); ++seed) {
+    const std::string layout = std::array{"dense", "ragged", "ring", "paged"}[seed % 4];
+    const std::string spec = RandomMask(static_cast<unsigned>(seed), RandomMask::Functions::all).spec() +
+                             "\nkv_layout = " + layout + (seed % 3 == 0 ? "\nq_layout = ragged" : "");
+    const HostBinding host(synthesise(Spec::parse(spec),
+                                      Shape::parse("batch=3,q_len=30,kv_len=70,heads=4,kv_heads=2,head_dim=1"), {},
+                                      Lengths::uneven, static_cast<std::uint64_t>(seed)));
+    TileMap map(host, {2, 4, 8});
+    std::mt19937 random(static_cast<unsigned>(seed));
+    for (int i = 0; i < 30; ++i) {
+      const Tile all = map.sequence(i % 3);
+      if (all.q_hi < all.q_lo || all.k_hi < all.k_lo) continue;
+      const Tile tile = random_tile(random, all);
+      const TileClass found = map.classify(tile);
+      if (found != TileClass::partial) REQUIRE_MESSAGE(found == by_brute_force(map, tile), spec);
+    }
+  }
+}
+
+TEST_CASE("it is exact for sorted documents, whatever pads them") {
+  const Workload workload = make("tensor doc: int[batch, kv_len]\nmask = doc[b, q] == doc[b, k]",
+                                 "batch=4,q_len=9,kv_len=131,heads=1,head_dim=1");
+  fill(workload.inputs.at("doc"), [&](std::int64_t i) {
+    return static_cast<double>(i % 131) < workload.inputs.at("kv_lens").get(i / 131) ? i % 131 / 13 : -1;
+  });
+  const HostBinding host(workload);
+  TileMap map(host, {1, 16, 16});
+  std::mt19937 random(1);
+  int tiles = 0;
+  for (int i = 0; i < 2000; ++i) {
+    const Tile all = map.sequence(1 + i % 3);
+    if (all.q_hi < all.q_lo || all.k_hi < all.k_lo) continue;
+    const Tile tile = random_tile(random, all);
+    REQUIRE(map.classify(tile) == by_brute_force(map, tile));
+    ++tiles;
+  }
+  CHECK(tiles > 500);
 }
 
 TEST_CASE("a mask or a bias in a tensor is classified by its cells") {

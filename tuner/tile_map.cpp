@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "support/arithmetic.h"
@@ -9,6 +10,13 @@
 #include "support/views.h"
 
 namespace attnjit {
+namespace {
+
+std::int64_t product(const Dims& shape) {
+  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies<>());
+}
+
+}  // namespace
 
 TileMap::TileMap(const HostBinding& host, TileExtents extents, SummaryBudget budget)
     : host_(&host),
@@ -21,36 +29,66 @@ TileMap::TileMap(const HostBinding& host, TileExtents extents, SummaryBudget bud
   for (const Summary& summary : analysis_.summaries) summaries_.push_back(summarise(summary));
 }
 
-HostTensor TileMap::summarise(const Summary& summary) const {
-  const TensorView& source = *host_->binding().view(summary.tensor);
-  const Type type = host_->problem().definition->tensors[static_cast<std::size_t>(summary.tensor)].type;
-  const bool empty = has_no_elements(source.shape);
-  Dims cells;
-  std::int64_t elements = empty ? 0 : 1;
-  for (std::size_t axis = 0; axis < source.shape.size(); ++axis) {
-    cells.push_back(summary.cell[axis] == Summary::whole_axis
-                        ? 1
-                        : std::max<std::int64_t>(ceil_div(source.shape[axis], summary.cell[axis]), 1));
-    elements *= source.shape[axis];
+std::int64_t TileMap::count_groups(const Summary& summary) const {
+  const std::int64_t batch = host_->binding().sizes().batch;
+  if (summary.groups == Summary::Groups::one) return 1;
+  const bool by_sequence = summary.groups == Summary::Groups::by_sequence;
+  return std::max<std::int64_t>(
+      by_sequence ? batch : std::min(host_->extent(summary.tensor, summary.batch_axis), batch), 1);
+}
+
+std::pair<Dims, Dims> TileMap::box_of(const Summary& summary, std::int64_t group) const {
+  const std::int64_t end = group + 1 < count_groups(summary) ? group + 1 : host_->binding().sizes().batch;
+  Dims corner;
+  Dims shape;
+  for (const Interval& reach : summary.reach) {
+    Evaluator least(reach.lo, *this);
+    Evaluator greatest(reach.hi, *this);
+    double lo = int32_max;
+    double hi = 0;
+    Variables variables;
+    for (std::int64_t b = group; b < end; ++b) {
+      variables.set(Var::b, b);
+      lo = std::min(lo, least(variables));
+      hi = std::max(hi, greatest(variables));
+    }
+    corner.push_back(static_cast<std::int64_t>(lo));
+    shape.push_back(static_cast<std::int64_t>(std::max(hi - lo + 1, 0.0)));
   }
-  const TensorView grid{nullptr, DType::u8, cells};
-  const HostTensor fields(type == Type::real ? DType::f32 : DType::i32, {cells[0] * grid.stride(0), Summary::fields});
+  return {corner, shape};
+}
+
+/// A cell that no sequence reaches stays empty, with its least value above its greatest.
+HostTensor TileMap::summarise(const Summary& summary) const {
+  const int output = static_cast<int>(host_->problem().operands.size() + summaries_.size());
+  const Type type = host_->problem().definition->tensors[static_cast<std::size_t>(summary.tensor)].type;
+  const bool empty = has_no_elements(host_->binding().view(summary.tensor)->shape);
+  Dims cells;
+  for (int axis = 1; axis <= std::ssize(summary.cell); ++axis) cells.push_back(extent(output, axis));
+  const HostTensor fields(type == Type::real ? DType::f32 : DType::i32,
+                          {count_groups(summary), product(cells), Summary::fields});
   for (std::int64_t i = 0; i < fields.elements(); ++i)
     fields.set(i, empty ? 0 : std::array{infinity, -infinity, 0.0}[static_cast<std::size_t>(i % Summary::fields)]);
-  for (std::int64_t i = 0; i < elements; ++i) {
-    const Dims position = unravel(i, source.shape);
-    std::int64_t first = 0;
-    for (std::size_t axis = 0; axis < position.size(); ++axis) {
-      if (summary.cell[axis] != Summary::whole_axis)
-        first += position[axis] / summary.cell[axis] * grid.stride(axis) * Summary::fields;
+  for (std::int64_t group = 0; !empty && group < count_groups(summary); ++group) {
+    const auto [corner, shape] = box_of(summary, group);
+    const std::int64_t elements = product(shape);
+    for (std::int64_t i = 0; i < elements; ++i) {
+      Dims position = unravel(i, shape);
+      std::int64_t cell = group;
+      for (std::size_t axis = 0; axis < position.size(); ++axis) {
+        position[axis] += corner[axis];
+        cell = cell * cells[axis] + position[axis] / summary.cell[axis];
+      }
+      const std::int64_t first = cell * Summary::fields;
+      double value = host_->element(summary.tensor, position);
+      if (type != Type::real)
+        value =
+            type == Type::boolean ? static_cast<double>(value != 0) : std::clamp<double>(value, int32_min, int32_max);
+      if (type == Type::real ? std::isnan(value) : value < fields.get(first + Summary::greatest))
+        fields.set(first + Summary::irregular, 1);
+      fields.set(first + Summary::least, std::fmin(value, fields.get(first + Summary::least)));
+      fields.set(first + Summary::greatest, std::fmax(value, fields.get(first + Summary::greatest)));
     }
-    double value = host_->element(summary.tensor, position);
-    if (type != Type::real)
-      value = type == Type::boolean ? static_cast<double>(value != 0) : std::clamp<double>(value, int32_min, int32_max);
-    if (type == Type::real ? std::isnan(value) : value < fields.get(first + Summary::greatest))
-      fields.set(first + Summary::irregular, 1);
-    fields.set(first + Summary::least, std::fmin(value, fields.get(first + Summary::least)));
-    fields.set(first + Summary::greatest, std::fmax(value, fields.get(first + Summary::greatest)));
   }
   return fields;
 }
@@ -59,10 +97,10 @@ std::int64_t TileMap::extent(int tensor, int axis) const {
   const auto operands = static_cast<int>(host_->problem().operands.size());
   if (tensor < operands) return host_->extent(tensor, axis);
   const Summary& summary = analysis_.summaries[static_cast<std::size_t>(tensor - operands)];
-  if (axis == std::ssize(summary.cell)) return Summary::fields;
-  const int cell = summary.cell[static_cast<std::size_t>(axis)];
-  return cell == Summary::whole_axis ? 1
-                                     : std::max<std::int64_t>(ceil_div(host_->extent(summary.tensor, axis), cell), 1);
+  if (axis == 0) return count_groups(summary);
+  if (axis > std::ssize(summary.cell)) return Summary::fields;
+  const int cell = summary.cell[static_cast<std::size_t>(axis - 1)];
+  return std::max<std::int64_t>(ceil_div(host_->extent(summary.tensor, axis - 1), cell), 1);
 }
 
 double TileMap::element(int tensor, std::span<const std::int64_t> indices) const {

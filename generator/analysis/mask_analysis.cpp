@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "generator/analysis/interval.h"
 #include "generator/expr/operators.h"
 #include "support/arithmetic.h"
 
@@ -42,14 +41,42 @@ Expr find_cut(Expr mask) {
   return {};
 }
 
+bool reads(const std::vector<Expr>& roots, const std::function<bool(Expr)>& is_wanted) {
+  return std::ranges::any_of(schedule(roots, is_uniform), is_wanted);
+}
+
+/// Sequences share cells unless they may read different slices of the tensor.
+void choose_groups(Expr load, Summary& summary) {
+  for (int axis = 0; const Expr index : load->args) {
+    if (is_uniform(index) && index.depends_on(uses(Var::b))) {
+      const bool is_only = index.is(Var::b) && summary.groups == Summary::Groups::one;
+      summary.groups = is_only ? Summary::Groups::along_batch_axis : Summary::Groups::by_sequence;
+      summary.batch_axis = axis;
+    }
+    ++axis;
+  }
+}
+
+/// Whether two loads differ only in indices that vary on a tile, as `doc[b, q]` and `doc[b, k]` do.
+bool read_one_slice(Expr x, Expr y) {
+  return x->index == y->index && std::ranges::equal(x->args, y->args, [](Expr i, Expr j) {
+           return i == j || (!is_uniform(i) && !is_uniform(j));
+         });
+}
+
 class Analyser {
  public:
-  Analyser(const Problem& problem, Graph& graph, TileExtents tile, SummaryBudget budget)
+  Analyser(const Problem& problem, const Hooks& hooks, TileExtents tile, SummaryBudget budget)
       : declared_tensors_(static_cast<int>(problem.definition->tensors.size())),
         first_summary_(static_cast<int>(problem.operands.size())),
-        graph_(&graph),
+        slots_have_gaps_(problem.has("kv_lens")),
+        hooks_(&hooks),
+        graph_(hooks.graph.get()),
         tile_(tile),
-        budget_(budget) {}
+        budget_(budget),
+        on_sequence_(box(Interval::between(graph_->integer(0), graph_->integer(problem.geometry.heads - 1)),
+                         Interval::between(graph_->integer(0), hooks.q_len - 1),
+                         Interval::between(hooks.first_key, hooks.kv_len - 1))) {}
 
   Interval over_tile(Expr root) {
     const Expr k_lo = graph_->variable(Var::k_lo);
@@ -74,24 +101,53 @@ class Analyser {
     return std::ranges::any_of(schedule({score}), hides);
   }
 
-  std::vector<Summary> take_summaries() { return std::move(summaries_); }
+  std::vector<Summary> take_summaries() {
+    const Expr is_live = (hooks_->q_len > 0) & (hooks_->first_key < hooks_->kv_len);
+    for (Summary& summary : summaries_) {
+      for (std::size_t axis = 0; axis < summary.reach.size(); ++axis) {
+        const Interval nothing = Interval::between(graph_->integer(int32_max), graph_->integer(0));
+        summary.reach[axis] = within_tensor(summary.tensor, axis, summary.reach[axis]).when(is_live, nothing);
+      }
+    }
+    return std::move(summaries_);
+  }
 
  private:
-  Interval over_keys(Expr root, const Interval& keys) {
-    const auto range = [&](Var lo, Var hi) { return Interval::between(graph_->variable(lo), graph_->variable(hi)); };
-    std::unordered_map<Expr, Interval> bounds = {
-        {graph_->variable(Var::h), range(Var::h_lo, Var::h_hi)},
-        {graph_->variable(Var::q_idx), range(Var::q_lo, Var::q_hi)},
-        {graph_->variable(Var::k_idx), keys},
-        {graph_->variable(Var::s), Interval::between(graph_->real(-largest_logit), graph_->real(largest_logit))}};
+  using Bounds = std::unordered_map<Expr, Interval>;
+
+  Bounds box(const Interval& heads, const Interval& queries, const Interval& keys) const {
+    return {{graph_->variable(Var::h), heads},
+            {graph_->variable(Var::q_idx), queries},
+            {graph_->variable(Var::k_idx), keys},
+            {graph_->variable(Var::s), Interval::between(graph_->real(-largest_logit), graph_->real(largest_logit))}};
+  }
+
+  /// `bounds` start as a box, and gain every node of `root`.
+  Interval over(Expr root, Bounds& bounds) {
     const auto bounds_of = [&](Expr node) { return is_uniform(node) ? Interval::point(node) : bounds.at(node); };
-    for (const Expr node : schedule({root}, [&](Expr node) { return is_uniform(node) || node->op == Op::variable; })) {
+    for (const Expr node : schedule({root}, [&](Expr node) { return is_uniform(node) || bounds.contains(node); })) {
       std::vector<Interval> args;
       args.reserve(node->args.size());
       for (const Expr arg : node->args) args.push_back(bounds_of(arg));
       bounds.emplace(node, node->op == Op::load ? bound_load(node, args) : bound(node->op, args));
     }
     return bounds_of(root);
+  }
+
+  Interval over_keys(Expr root, const Interval& keys) {
+    const auto range = [&](Var lo, Var hi) { return Interval::between(graph_->variable(lo), graph_->variable(hi)); };
+    Bounds bounds = box(range(Var::h_lo, Var::h_hi), range(Var::q_lo, Var::q_hi), keys);
+    return over(root, bounds);
+  }
+
+  Interval reach_of(Expr index) { return over(index, on_sequence_); }
+
+  static Interval clamped(const Interval& x, Expr lo, Expr hi) {
+    return Interval::between(clamp(x.lo, lo, hi), clamp(x.hi, lo, hi));
+  }
+
+  Interval within_tensor(int tensor, std::size_t axis, const Interval& index) const {
+    return clamped(index, graph_->integer(0), max(graph_->extent(tensor, static_cast<int>(axis)) - 1, 0));
   }
 
   /// About how many consecutive values `index` takes on a tile.
@@ -112,18 +168,36 @@ class Analyser {
     return static_cast<int>(of(index));
   }
 
-  Expr read_summary(const Summary& summary, Type type, std::vector<Expr> cell, Summary::Field field) {
-    auto found = std::ranges::find(summaries_, summary);
-    if (found == summaries_.end()) found = summaries_.insert(found, summary);
-    cell.push_back(graph_->integer(field));
-    return graph_->load(first_summary_ + static_cast<int>(found - summaries_.begin()), type, std::move(cell));
+  /// Makes sure of a summary like `wanted` that covers the reach of `load`. Returns its number as a tensor.
+  int summary_for(Expr load, Summary wanted) {
+    std::size_t earliest = 0;  // It must be filled after those that its reach reads.
+    for (const Expr index : load->args) {
+      const Interval& reach = wanted.reach.emplace_back(reach_of(index));
+      for (const Expr node : schedule({reach.lo, reach.hi})) {
+        if (node->op == Op::load && node->index >= first_summary_)
+          earliest = std::max(earliest, static_cast<std::size_t>(node->index - first_summary_) + 1);
+      }
+    }
+    for (std::size_t number = earliest; number < summaries_.size(); ++number) {
+      Summary& shared = summaries_[number];
+      if (shared.cell != wanted.cell || !read_one_slice(first_loads_[number], load)) continue;
+      for (std::size_t axis = 0; axis < shared.reach.size(); ++axis)
+        shared.reach[axis] = shared.reach[axis].hull(wanted.reach[axis]);
+      return first_summary_ + static_cast<int>(number);
+    }
+    summaries_.push_back(std::move(wanted));
+    first_loads_.push_back(load);
+    return first_summary_ + static_cast<int>(summaries_.size()) - 1;
   }
 
-  Interval bound_cell(const Summary& summary, Type type, const std::vector<Expr>& cell) {
-    if (std::ranges::all_of(summary.cell, [](int extent) { return extent == 1; })) {
-      return Interval::point(graph_->load(summary.tensor, type, cell));
-    }
-    const auto field = [&](Summary::Field which) { return read_summary(summary, type, cell, which); };
+  Expr read_field(int summary, Type type, std::vector<Expr> cell, Summary::Field field) const {
+    cell.insert(cell.begin(), graph_->variable(Var::b));  // The load clamps it to the last group.
+    cell.push_back(graph_->integer(field));
+    return graph_->load(summary, type, std::move(cell));
+  }
+
+  Interval bound_cell(int summary, Type type, const std::vector<Expr>& cell) const {
+    const auto field = [&](Summary::Field which) { return read_field(summary, type, cell, which); };
     return {field(Summary::least), field(Summary::greatest),
             type == Type::real ? field(Summary::irregular) > 0 : graph_->boolean(false)};
   }
@@ -131,35 +205,48 @@ class Analyser {
   /// Joins the cells at the corners of the box of indices. They cover it if it meets at most two along each axis.
   Interval bound_by_cells(Expr load, const std::vector<Interval>& indices, const std::vector<std::size_t>& varying,
                           const Interval& otherwise) {
-    Summary summary{load->index, std::vector<int>(indices.size(), 1)};
+    // Shared cells would cover all that lies unused between two sequences' slots.
+    if (slots_have_gaps_ && reads(load->args, [&](Expr node) { return node == hooks_->slot; })) return otherwise;
+
+    Summary grid{load->index, std::vector<int>(indices.size(), Summary::whole_axis)};
+    choose_groups(load, grid);
     std::vector<Interval> cells = indices;
     Expr covered = graph_->boolean(true);
     for (const std::size_t axis : varying) {
-      const int extent = summary.cell[axis] = spread_of(load->args[axis]);
-      const Expr last = max(graph_->extent(load->index, static_cast<int>(axis)) - 1, 0);
-      cells[axis] =
-          Interval::between(clamp(indices[axis].lo, 0, last) / extent, clamp(indices[axis].hi, 0, last) / extent);
+      const int extent = grid.cell[axis] = spread_of(load->args[axis]);
+      const Interval index = within_tensor(load->index, axis, indices[axis]);
+      cells[axis] = Interval::between(index.lo / extent, index.hi / extent);
       covered = covered & (cells[axis].hi - cells[axis].lo <= 1);
     }
+    const bool are_elements = std::ranges::all_of(varying, [&](std::size_t axis) { return grid.cell[axis] == 1; });
+    const int summary = are_elements ? -1 : summary_for(load, grid);
     Interval result;
     for (unsigned corner = 0; corner < 1U << varying.size(); ++corner) {
-      std::vector<Expr> cell = load->args;
+      std::vector<Expr> cell = are_elements ? load->args : std::vector(indices.size(), graph_->integer(0));
       for (std::size_t i = 0; i < varying.size(); ++i)
         cell[varying[i]] = ((corner >> i) & 1) != 0 ? cells[varying[i]].hi : cells[varying[i]].lo;
-      const Interval part = bound_cell(summary, load->type, cell);
+      const Interval part = are_elements ? Interval::point(graph_->load(load->index, load->type, cell))
+                                         : bound_cell(summary, load->type, cell);
       result = corner == 0 ? part : result.hull(part);
     }
     return result.when(covered, otherwise);
   }
 
-  Interval bound_load(Expr load, const std::vector<Interval>& indices) {
+  Interval bound_load(Expr load, std::vector<Interval> indices) {
     std::vector<std::size_t> varying;
     for (std::size_t axis = 0; axis < indices.size(); ++axis) {
       if (!is_uniform(load->args[axis])) varying.push_back(axis);
     }
     const Interval unknown = Interval::everything(*graph_, load->type);
-    if (load->index >= declared_tensors_) return unknown;  // The page table, behind `slot`, has no summary.
+    // The page table, behind `slot`, has no summary, and so nothing bounds the reach of what is read through it.
+    if (reads({load}, [&](Expr node) { return node->op == Op::load && node->index >= declared_tensors_; }))
+      return unknown;
     if (varying.size() > (budget_ == SummaryBudget::grids ? most_varying_axes : 1)) return unknown;
+    // Both bounds are sound, but a tile's need not lie within its sequence's, beyond which nothing is summarised.
+    for (const std::size_t axis : varying) {
+      const Interval reach = reach_of(load->args[axis]);
+      indices[axis] = clamped(indices[axis], reach.lo, reach.hi);
+    }
     if (varying.size() > 1 || load->type == Type::real) return bound_by_cells(load, indices, varying, unknown);
 
     // Along a sorted line, such as document numbers, the two ends bound any range exactly.
@@ -167,29 +254,32 @@ class Analyser {
     const auto at = [&](Expr index) {
       std::vector<Expr> position = load->args;
       position[axis] = index;
-      return position;
+      return graph_->load(load->index, load->type, position);
     };
-    Summary line{load->index, std::vector<int>(indices.size(), 1)};
-    line.cell[axis] = Summary::whole_axis;
-    const std::vector<Expr> whole = at(graph_->integer(0));
-    const Interval ends = Interval::between(graph_->load(load->index, load->type, at(indices[axis].lo)),
-                                            graph_->load(load->index, load->type, at(indices[axis].hi)));
-    const Expr sorted = ~read_summary(line, Type::boolean, whole, Summary::irregular);
+    const int line = summary_for(
+        load, {load->index, std::vector<int>(indices.size(), Summary::whole_axis), Summary::Groups::by_sequence});
+    const std::vector whole(indices.size(), graph_->integer(0));
+    const Interval ends = Interval::between(at(indices[axis].lo), at(indices[axis].hi));
+    const Expr sorted = ~read_field(line, Type::boolean, whole, Summary::irregular);
     return ends.when(sorted, bound_by_cells(load, indices, varying, bound_cell(line, load->type, whole)));
   }
 
   int declared_tensors_;
   int first_summary_;
+  bool slots_have_gaps_;
+  const Hooks* hooks_;
   Graph* graph_;
   TileExtents tile_;
   SummaryBudget budget_;
+  Bounds on_sequence_;
   std::vector<Summary> summaries_;
+  std::vector<Expr> first_loads_;  ///< For which each summary was made.
 };
 
 }  // namespace
 
 MaskAnalysis analyse_mask(const Problem& problem, const Hooks& hooks, TileExtents tile, SummaryBudget budget) {
-  Analyser analyser(problem, *hooks.graph, tile, budget);
+  Analyser analyser(problem, hooks, tile, budget);
   const Interval mask = analyser.over_tile(hooks.mask);
   Expr any_visible = mask.hi;
   const bool normalised = problem.modes().kind == Kind::attention && problem.modes().normalize != Normalize::none;

@@ -1,14 +1,19 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <vector>
 
+#include "generator/analysis/interval.h"
 #include "generator/problem/hooks.h"
 
 namespace attnjit {
 
-/// A grid of cells over a tensor, filled on the device before the kernel that reads it. It has the tensor's axes and
-/// then one of `fields`, and holds f32 for a float tensor and i32 for any other.
+/// A grid of cells over a tensor, filled on the device before the kernel that reads it. Its axes are a group of
+/// sequences, the tensor's own, and then one of `fields`. It holds f32 for a float tensor and i32 for any other.
+///
+/// A group's box is the hull of its sequences' reaches. Only the cells that meet the box are filled, each from its
+/// elements within the box, and the tests read no other cell. So the cost follows the lengths, not the tensor's size.
 struct Summary {
   enum Field : std::uint8_t {
     least,  ///< Of the values that are not NaN.
@@ -16,12 +21,17 @@ struct Summary {
     irregular,  ///< Floats: 1 if one is NaN. Others: 1 if one is less than the one before it.
     fields,
   };
-  static constexpr int whole_axis = 0;
+  /// Sequence `b` is in group `b`, or in the last if there are too few.
+  enum class Groups : std::uint8_t { one, along_batch_axis, by_sequence };
+  static constexpr int whole_axis = std::numeric_limits<int>::max();
 
   int tensor;
   std::vector<int> cell;  ///< Its extent along each axis.
-
-  bool operator==(const Summary&) const = default;
+  Groups groups = Groups::one;
+  int batch_axis = 0;
+  /// Along each axis, the indices that sequence `b` may read, within the tensor. Where it has no query or no key, each
+  /// runs from the greatest int to 0. It may read the summaries before this one.
+  std::vector<Interval> reach{};
 };
 
 /// The tiles that a kernel will mostly ask about. This affects how sharp the analysis is, never whether it is sound.

@@ -41,7 +41,7 @@ Program build_frame(const Request& request, const std::string& name, const Atten
   const Size split_count =
       max(min(Size(most_split_items) / tiling.row_tiles(), most_keys(request.problem) / least_keys_per_split), 1);
   const Size states = context.program.reserve(Size(most_split_items) * state_bytes);
-  if (!request.problem.modes().sparse) add_summary_steps(context);
+  add_summary_steps(context);
 
   const Argument joining{Argument::Kind::size, -2, 0};
   Kernel::add_step(context, name, tiling.row_tiles() * split_count, [&](Kernel& kernel, const Value& grid_index) {

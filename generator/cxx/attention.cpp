@@ -4,6 +4,7 @@
 
 #include "generator/cxx/hooks.h"
 #include "generator/kernel/prelude.h"
+#include "generator/kernel/summary_steps.h"
 #include "support/errors.h"
 
 namespace attnjit::cxx {
@@ -12,33 +13,37 @@ namespace {
 constexpr int schedule_record_bytes = 20;
 constexpr int schedule_threads = 256;
 
-void add_summary_step(const Language& language, Context& context, std::size_t index) {
-  const Summary& summary = context.mask.summaries[index];
+void add_summary_step(const Language& language, Context& context, const SummaryStep& step) {
+  const Summary& summary = *step.summary;
   const TensorAccess& tensor = context.tensors[static_cast<std::size_t>(summary.tensor)];
-  const TensorAccess& grid = context.tensors[context.problem.operands.size() + index];
+  const TensorAccess& grid = context.tensors[static_cast<std::size_t>(step.output)];
   const Type type = context.problem.definition->tensors[static_cast<std::size_t>(summary.tensor)].type;
   const bool real = type == Type::real;
-  const std::string name = fmt::format("summarise_{}", index);
 
   Source source(language, context);
+  ExprPrinter printer = source.printer();
   std::string axes;
-  bool whole_axis = false;
+  std::string reach;
   for (std::size_t axis = 0; axis < summary.cell.size(); ++axis) {
-    const std::string extent = source.size(max(tensor.extents[axis], 1));
     const std::string stride = source.size(tensor.strides[axis]);
-    const bool whole = summary.cell[axis] == Summary::whole_axis;
-    axes += fmt::format("{{{}, {}, {}, {}}}, ", extent, stride, whole ? extent : std::to_string(summary.cell[axis]),
-                        source.size(grid.extents[axis]));
-    whole_axis = whole_axis || whole;
+    axes += fmt::format("{{{}, {}, {}}}, ", stride, summary.cell[axis], source.size(grid.extents[axis + 1]));
+    const std::string lo = printer.print(summary.reach[axis].lo);
+    reach += fmt::format("{{{}, {}}}, ", lo, printer.print(summary.reach[axis].hi));
   }
   source.add_constant("summary_rank", static_cast<int>(summary.cell.size()));
   source.add_flag("summarises_floats", real);
   source.add_accessor("summary_memory", grid.address);
-  source.add(fmt::format("#define SUMMARISE {}\nusing Summarised = {};\n", name, real ? "float" : "int"));
+  source.add_accessor("batch", {Argument::Kind::size, -1, Symbol::batch});
+  source.add_accessor("groups", {Argument::Kind::size, -2, step.groups});
+  source.add_accessor("parts", {Argument::Kind::size, -3, step.parts});
+  source.add(fmt::format("#define SUMMARISE {}\nusing Summarised = {};\n", step.name, real ? "float" : "int"));
+  source.add("struct Box {\n  struct {\n    int lo, hi;\n  } axis[summary_rank];\n};\n");
+  source.add_function("Box", "reach", "int b", "{{" + reach + "}}", printer.lines());
   source.add_function("SummaryAxes<summary_rank>", "summary_axes", "", "{{" + axes + "}}");
   source.add_function("Summarised", "read_summarised", "i64 offset", source.read(summary.tensor, type, "offset"));
   source.add_skeleton("summarise");
-  context.program.steps.push_back(source.finish(name, grid.elements() / int{Summary::fields}, whole_axis ? 512 : 128));
+  const bool is_line = std::ranges::min(summary.cell) == Summary::whole_axis;
+  context.program.steps.push_back(source.finish(step.name, step.grid, is_line ? 512 : 128));
 }
 
 /// How many head tiles should run together, for one sequence's keys and values to stay in the second-level cache.
@@ -59,8 +64,7 @@ Program build_attention(const Language& language, const Request& request, const 
                         const AttentionShape& shape, const std::function<void(Source&)>& add_kernel) {
   Context context(request, {shape.rows.heads, shape.rows.tokens, shape.tile_keys});
   Program& program = context.program;
-  for (std::size_t index = 0; index < context.mask.summaries.size(); ++index)
-    add_summary_step(language, context, index);
+  for (const SummaryStep& step : summary_steps(context)) add_summary_step(language, context, step);
 
   const Tiling tiling(request.problem, shape.rows);
   const Splitting splitting(request, config, tiling);

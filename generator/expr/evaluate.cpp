@@ -159,7 +159,7 @@ double Evaluator::operator()(const Variables& variables) {
 
 double Evaluator::load(const Instruction& instruction) const {
   const auto& [node, args] = instruction;
-  std::array<std::int64_t, Dims::max_rank + 1> indices{};  // A summary has one axis more than its tensor.
+  std::array<std::int64_t, Dims::max_rank + 2> indices{};  // A summary has two axes more than its tensor.
   for (std::size_t axis = 0; axis < args.size(); ++axis) {
     const std::int64_t extent = environment_->extent(node->index, static_cast<int>(axis));
     if (extent == 0) return 0;

@@ -5,6 +5,15 @@
 #include "support/elements.h"
 
 namespace attnjit {
+namespace {
+
+Size count_groups(const Summary& summary) {
+  if (summary.groups == Summary::Groups::one) return 1;
+  if (summary.groups == Summary::Groups::by_sequence) return Symbol::batch;
+  return min(Size::extent(summary.tensor, summary.batch_axis), Symbol::batch);
+}
+
+}  // namespace
 
 Size TensorAccess::elements() const {
   Size product = 1;
@@ -26,8 +35,9 @@ std::vector<TensorAccess> locate_tensors(const Problem& problem, const std::vect
   for (const Summary& summary : summaries) {
     TensorAccess access{
         {Argument::Kind::scratch}, is_float(problem.operand(summary.tensor).dtype) ? DType::f32 : DType::i32, {}, {}};
-    for (const int cell : summary.cell) {
-      const Size extent = Size::extent(summary.tensor, static_cast<int>(access.extents.size()));
+    access.extents.push_back(max(count_groups(summary), 1));
+    for (int axis = 0; const int cell : summary.cell) {
+      const Size extent = Size::extent(summary.tensor, axis++);
       access.extents.push_back(cell == Summary::whole_axis ? 1 : max(ceil_div(extent, cell), 1));
     }
     access.extents.emplace_back(Summary::fields);

@@ -35,7 +35,7 @@ class AttentionSteps {
     // Never empty, since every shader binds the workspace.
     schedule_ = program.reserve(max(splitting_.enabled ? tiling_.token_tiles * schedule_fields * 4 : 0, 1));
     add_gather_steps(context_, config["buffers"]);
-    if (!problem_.modes().sparse) add_summary_steps(context_);
+    add_summary_steps(context_);
   }
 
   Program build(const std::string& name, const std::function<void(Source&)>& add_kernel) {

@@ -4,6 +4,7 @@
 
 #include <fmt/ranges.h>
 
+#include "generator/kernel/summary_steps.h"
 #include "generator/language/settings.h"
 #include "generator/webgpu/source.h"
 #include "support/elements.h"
@@ -38,8 +39,7 @@ void describe_source(Source& source, int tensor, const std::vector<int>& cell, c
   std::vector<std::string> axes;
   for (std::size_t axis = 0; axis < cell.size(); ++axis) {
     const std::string extent = source.size(max(access.extents[axis], 1));
-    axes.push_back(fmt::format("Axis({}, {}, {})", extent, source.size(access.strides[axis]),
-                               cell[axis] == Summary::whole_axis ? extent : std::to_string(cell[axis])));
+    axes.push_back(fmt::format("Axis({}, {}, {})", extent, source.size(access.strides[axis]), cell[axis]));
   }
   if (axes.empty()) axes.emplace_back("Axis(1, 0, 1)");
   source.add_constant("rank", static_cast<int>(axes.size()));
@@ -108,14 +108,23 @@ void add_gather_steps(Context& context, int buffers) {
 }
 
 void add_summary_steps(Context& context) {
-  for (std::size_t index = 0; index < context.mask.summaries.size(); ++index) {
-    const Summary& summary = context.mask.summaries[index];
-    const TensorAccess& grid = context.tensors[context.problem.operands.size() + index];
+  for (const SummaryStep& step : summary_steps(context)) {
+    const Summary& summary = *step.summary;
     Source source(context);
-    describe_source(source, summary.tensor, summary.cell, grid);
+    describe_source(source, summary.tensor, summary.cell, context.tensors[static_cast<std::size_t>(step.output)]);
+    source.add_accessor("batch", Symbol::batch);
+    source.add_accessor("groups", step.groups);
+    source.add_accessor("parts", step.parts);
+    ExprPrinter printer = source.printer();
+    std::vector<std::string> ranges;
+    for (const Interval& reach : summary.reach) {
+      const std::string lo = Source::print(printer, reach.lo);
+      ranges.push_back(fmt::format("vec2i({}, {})", lo, Source::print(printer, reach.hi)));
+    }
+    source.add(fmt::format("\nfn reach(b: i32) -> array<vec2i, rank> {{\n{}  return array({});\n}}\n", printer.lines(),
+                           fmt::join(ranges, ", ")));
     source.add_skeleton("summarise.wgsl");
-    context.program.steps.push_back(
-        source.finish(fmt::format("summarise_{}", index), grid.elements() / int{Summary::fields}, threads));
+    context.program.steps.push_back(source.finish(step.name, step.grid, threads));
   }
 }
 

@@ -222,7 +222,7 @@ struct alignas(64) TensorMap {
 template <int rank>
 struct SummaryAxes {
   struct {
-    i64 extent, stride, cell_extent, cells;
+    i64 stride, cell_extent, cells;
   } axis[rank];
 };
 

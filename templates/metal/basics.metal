@@ -182,7 +182,7 @@ struct Param {
 };
 
 struct SummaryAxis {
-  i64 extent, stride, cell_extent, cells;
+  i64 stride, cell_extent, cells;
 };
 
 template <int rank>

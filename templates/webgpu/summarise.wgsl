@@ -1,5 +1,5 @@
-// One workgroup records the least and the greatest value in one cell of a tensor, and whether the cell is irregular:
-// see generator/analysis/mask_analysis.h.
+// A workgroup records the least and the greatest value in some cells of a tensor, and whether each cell is irregular:
+// see generator/analysis/mask_analysis.h and generator/kernel/summary_steps.h.
 
 #if reads_floats
 fn key_of(value: f32) -> u32 { return ordered(value); }
@@ -13,9 +13,45 @@ const lowest_key = 0u;
 const one = 1u;
 #end
 
-// All three are maxima: the first is of inverted keys.
-var<workgroup> fields: array<atomic<u32>, 3>;
+var<workgroup> maxima: array<atomic<u32>, 3>;
+var<workgroup> agreed_box: array<vec2i, rank>;
 var<private> extents: array<i32, rank>;
+
+// Over the workgroup, and for thread 0 alone. A least value is the greatest of inverted ones.
+fn greatest_of(thread: i32, values: vec3u) -> vec3u {
+  if thread == 0 {
+#unroll i 3
+    atomicStore(&maxima[i], 0);
+#end
+  }
+  workgroupBarrier();
+#unroll i 3
+  atomicMax(&maxima[i], values[i]);
+#end
+  workgroupBarrier();
+  return vec3u(atomicLoad(&maxima[0]), atomicLoad(&maxima[1]), atomicLoad(&maxima[2]));
+}
+
+fn box_of(group: i32, thread: i32) -> array<vec2i, rank> {
+  var box = reach(group);
+  if group + 1 == groups() && group + 1 < batch() {
+    for (var b = u32(group + 1) + u32(thread); b < u32(batch()); b += u32(threads)) {
+      let other = reach(i32(b));
+#unroll i rank
+      box[i] = vec2i(min(box[i].x, other[i].x), max(box[i].y, other[i].y));
+#end
+    }
+#unroll i rank
+    let ends = greatest_of(thread, vec3u(~u32(box[i].x), u32(box[i].y), 0));
+    box[i] = vec2i(i32(~ends.x), i32(ends.y));
+#end
+  }
+  if thread == 0 { agreed_box = box; }
+  return workgroupUniformLoad(&agreed_box);
+}
+
+// How many cells meet a range of indices.
+fn cells_in(range: vec2i, cell: i32) -> i32 { return quotient(range.y, cell) - quotient(range.x, cell) + 1; }
 
 fn offset_in_cell(index: i32) -> i32 {
   var rest = index;
@@ -27,17 +63,23 @@ fn offset_in_cell(index: i32) -> i32 {
   return offset;
 }
 
-fn run(cell: i32, thread: i32) {
-  var rest = cell;
+// Cell `number` of those that meet the box.
+fn summarise_cell(group: i32, box: array<vec2i, rank>, number: i32, thread: i32) {
+  var rest = number;
+  var place = 0;
+  var places = 1;
   var corner = 0;
   var elements = 1;
 #unroll i rank
   let axis = axes()[rank - 1 - i];
-  let cells = ceil_div(axis.extent, axis.cell);
-  let first = remainder(rest, cells) * axis.cell;
-  rest = quotient(rest, cells);
+  let range = box[rank - 1 - i];
+  let cell = quotient(range.x, axis.cell) + remainder(rest, cells_in(range, axis.cell));
+  rest = quotient(rest, cells_in(range, axis.cell));
+  place += cell * places;
+  places *= ceil_div(axis.extent, axis.cell);
+  let first = max(cell * axis.cell, range.x);
   corner += first * axis.stride;
-  extents[rank - 1 - i] = min(axis.cell, axis.extent - first);
+  extents[rank - 1 - i] = cell * axis.cell + min(range.y - cell * axis.cell + 1, axis.cell) - first;
   elements *= extents[rank - 1 - i];
 #end
 
@@ -51,15 +93,23 @@ fn run(cell: i32, thread: i32) {
     found = max(found, vec3u(~key_of(value), key_of(value), select(0, one, descends)));
 #end
   }
-  if thread < 3 { atomicStore(&fields[thread], 0); }
-  workgroupBarrier();
-  atomicMax(&fields[0], found.x);
-  atomicMax(&fields[1], found.y);
-  atomicMax(&fields[2], found.z);
-  workgroupBarrier();
+  found = greatest_of(thread, found);
   if thread == 0 {
-    workspace[destination() + 3 * cell] = bits_of(~atomicLoad(&fields[0]));
-    workspace[destination() + 3 * cell + 1] = bits_of(atomicLoad(&fields[1]));
-    workspace[destination() + 3 * cell + 2] = atomicLoad(&fields[2]);
+    let fields = destination() + 3 * (group * places + place);
+    workspace[fields] = bits_of(~found.x);
+    workspace[fields + 1] = bits_of(found.y);
+    workspace[fields + 2] = found.z;
+  }
+}
+
+fn run(workgroup: i32, thread: i32) {
+  let group = quotient(workgroup, parts());
+  let box = box_of(group, thread);
+  var live = i32(box[0].x <= box[0].y);
+#unroll i rank
+  live *= cells_in(box[i], axes()[i].cell);
+#end
+  for (var number = remainder(workgroup, parts()); number < live; number += parts()) {
+    summarise_cell(group, box, number, thread);
   }
 }

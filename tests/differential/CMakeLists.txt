@@ -4,9 +4,11 @@ target_sources(attnjit_tests PRIVATE ${sources})
 
 add_test(NAME random_programs COMMAND attnjit_tests --test-suite=random_programs)
 
+set(on_every_device differential,large_cache,summaries,forked_gpu)
+
 # add_differential_test(NAME VARIABLE=VALUE...)
 function(add_differential_test name)
-  add_test(NAME differential_${name} COMMAND attnjit_tests --test-suite=differential,large_cache)
+  add_test(NAME differential_${name} COMMAND attnjit_tests --test-suite=${on_every_device})
   set_tests_properties(differential_${name} PROPERTIES ENVIRONMENT "${ARGN}")
 endfunction()
 
@@ -21,7 +23,7 @@ if(TARGET attnjit_cuda_emulator)
   endforeach()
 endif()
 if(COMMAND add_metal_test)
-  add_metal_test(differential_metal attnjit_tests --test-suite=differential,large_cache
+  add_metal_test(differential_metal attnjit_tests --test-suite=${on_every_device}
     WITH "LD_LIBRARY_PATH=${CMAKE_BINARY_DIR}/emulator/metal")
 endif()
 if(ATTNJIT_WEBGPU AND ATTNJIT_WGPU_INCLUDE_DIR)
