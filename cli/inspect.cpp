@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "cli/commands.h"
+#include "cli/tile_picture.h"
 #include "generator/metal/target.h"
 #include "generator/problem/identity.h"
 #include "generator/webgpu/export.h"
@@ -14,7 +15,7 @@
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/text.h"
-#include "tuner/tile_map.h"
+#include "tuner/data/synthesis.h"
 
 namespace attnjit::cli {
 namespace {
@@ -73,38 +74,23 @@ void print_families(const Request& request, const Selection& selection) {
   }
 }
 
-void print_tiles(const HostBinding& host, TileExtents extents, Phase phase) {
-  constexpr std::int64_t most_columns = 100;
-  constexpr std::int64_t most_lines = 40;
-  TileMap map(host, extents, summary_budget(phase));
-  if (host.binding().sizes().batch == 0) return;
-  const Tile all = map.sequence(0);
-  const std::int64_t first_tile = all.k_lo / extents.keys;
-  const std::int64_t rows = ceil_div(all.q_hi + 1, extents.queries);
-  const std::int64_t columns = ceil_div(all.k_hi + 1, extents.keys) - first_tile;
-  if (rows == 0 || columns == 0) return;
-  const std::int64_t rows_per_line = ceil_div(rows, most_lines);
-  const std::int64_t columns_per_mark = ceil_div(columns, most_columns);
-  fmt::print("\nTiles of {} queries by {} keys in sequence 0, {} by {} to a mark (. empty, + partial, # full):\n",
-             extents.queries, extents.keys, rows_per_line, columns_per_mark);
-
-  constexpr std::string_view marks = ".+#";
-  std::array<std::int64_t, marks.size()> counts{};
-  for (std::int64_t top = 0; top < rows; top += rows_per_line) {
-    std::string line(static_cast<std::size_t>(ceil_div(columns, columns_per_mark)), ' ');
-    for (std::int64_t index = 0; index < std::min(rows_per_line, rows - top) * columns; ++index) {
-      const std::int64_t q_lo = (top + index / columns) * extents.queries;
-      const std::int64_t k_lo = (first_tile + index % columns) * extents.keys;
-      const auto found = static_cast<std::size_t>(
-          map.classify({0, 0, extents.heads - 1, q_lo, std::min(q_lo + extents.queries - 1, all.q_hi),
-                        std::max(k_lo, all.k_lo), std::min(k_lo + extents.keys - 1, all.k_hi)}));
-      ++counts[found];
-      char& mark = line[static_cast<std::size_t>(index % columns / columns_per_mark)];
-      mark = mark == ' ' || mark == marks[found] ? marks[found] : '+';
-    }
-    fmt::print("{:>8} {}\n", top * extents.queries, line);
+/// Where a mask or a list of keys is too large to make up, it is made for shorter sequences.
+Outline outline_to_draw(const Options& options) {
+  constexpr double affordable_bytes = 512e6;
+  constexpr double quick_bytes = 64e6;
+  const Spec spec = options.load_spec();
+  const Params params = options.param_values();
+  Shape shape = options.shape();
+  std::optional<Outline> made = outline(spec, shape, params, affordable_bytes);
+  if (made) return std::move(*made);
+  while (!made) {
+    shape.q_len = ceil_div(shape.q_len, 2);
+    shape.kv_len = ceil_div(shape.kv_len, 2);
+    made = outline(spec, shape, params, std::max(shape.q_len, shape.kv_len) > 1 ? quick_bytes : infinity);
   }
-  fmt::print("{} empty, {} partial, {} full\n", counts[0], counts[1], counts[2]);
+  fmt::print("\nThe tensors that decide the tiles are too large to make up, so the map is for q_len={},kv_len={}.\n",
+             shape.q_len, shape.kv_len);
+  return std::move(*made);
 }
 
 }  // namespace
@@ -144,9 +130,13 @@ void explain(const Options& options) {
              target.name);
   const Selection selection = select_kernel(request, sizes, options.restriction(), device);
   print_families(request, selection);
-  const Workload workload = options.load_workload(options.load_spec());
-  print_tiles(HostBinding(workload), selection.candidate.family->tile(request, selection.candidate.config),
-              request.phase);
+  const TileExtents tile = selection.candidate.family->tile(request, selection.candidate.config);
+  if (options.input.empty()) {
+    const Outline made = outline_to_draw(options);
+    print_tiles(HostBinding(made.spec, made.tensors, options.param_values()), tile, request.phase);
+  } else {
+    print_tiles(HostBinding(options.load_workload(options.load_spec())), tile, request.phase);
+  }
 }
 
 }  // namespace attnjit::cli

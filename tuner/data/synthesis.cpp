@@ -25,6 +25,9 @@ Counts running_totals(const Counts& counts) {
   return totals;
 }
 
+/// Of the queries, keys and values.
+enum class Rows : std::uint8_t { filled, left_out };
+
 class Synthesiser final : public Environment {
  public:
   Synthesiser(const Problem& problem, const Shape& shape, const Params& params, Lengths lengths, std::uint64_t seed)
@@ -53,18 +56,31 @@ class Synthesiser final : public Environment {
                           shape.dims.contains("heads") ? shape.dims.at("heads") : usual_heads};
     for (std::size_t axis = 0; axis < inner.size(); ++axis)
       symbols_[static_cast<Symbol>(static_cast<std::size_t>(Symbol::first_inner) + axis)] = inner[axis];
-    require_memory(bytes_needed(), "the tensors of this shape");
-    if (problem.index_of("page_table") >= 0) pages_ = permutation(symbols_[Symbol::pages]);
   }
 
-  HostTensors run() {
+  double bytes_needed(Rows rows) const {
+    double bytes = 0;
+    for (std::size_t index = 0; const Operand& operand : problem_->operands) {
+      const bool declared = index++ < problem_->definition->tensors.size();
+      if (declared || (operand.present && (rows == Rows::filled || !operand.has_rows())))
+        bytes += bytes_of(operand.dtype, declared ? declared_shape(operand) : shape_of(operand, symbols_));
+    }
+    return bytes;
+  }
+
+  TensorView outline_of(const Operand& operand) const { return {nullptr, operand.dtype, shape_of(operand, symbols_)}; }
+
+  HostTensors run(Rows rows) {
+    require_memory(bytes_needed(rows), "the tensors of this shape");
+    if (problem_->index_of("page_table") >= 0) pages_ = permutation(symbols_[Symbol::pages]);
     const std::vector<TensorDeclaration>& declared = problem_->definition->tensors;
     for (std::size_t index = 0; index < problem_->operands.size(); ++index) {
       const Operand& operand = problem_->operands[index];
       if (index < declared.size()) {
         fill_declared(declared[index], declared_.emplace_back(operand.dtype, declared_shape(operand)));
         if (operand.present) inputs_.emplace(operand.name, declared_.back());
-      } else if (operand.present && operand.use != Operand::Use::output) {
+      } else if (operand.present && operand.use != Operand::Use::output &&
+                 (rows == Rows::filled || !operand.has_rows())) {
         fill(operand,
              inputs_.emplace(operand.name, HostTensor(operand.dtype, shape_of(operand, symbols_))).first->second);
       }
@@ -117,16 +133,6 @@ class Synthesiser final : public Environment {
       }
     }
     return shape;
-  }
-
-  double bytes_needed() const {
-    double bytes = 0;
-    for (std::size_t index = 0; const Operand& operand : problem_->operands) {
-      const bool declared = index++ < problem_->definition->tensors.size();
-      if (declared || operand.present)
-        bytes += bytes_of(operand.dtype, declared ? declared_shape(operand) : shape_of(operand, symbols_));
-    }
-    return bytes;
   }
 
   void fill_declared(const TensorDeclaration& declared, const HostTensor& tensor) {
@@ -237,14 +243,33 @@ class Synthesiser final : public Environment {
   HostTensors inputs_;
 };
 
+void check_tokens(const Shape& shape) {
+  if (shape.batch * std::max(shape.q_len, shape.kv_len) > int32_max)
+    reject("the shape {} has more than 2^31 tokens", shape.text());
+}
+
 }  // namespace
 
 Workload synthesise(const Spec& spec, const Shape& shape, const Params& params, Lengths lengths, std::uint64_t seed) {
-  if (shape.batch * std::max(shape.q_len, shape.kv_len) > int32_max)
-    reject("the shape {} has more than 2^31 tokens", shape.text());
+  check_tokens(shape);
   const Spec sized = with_dims(spec, shape.dims);
   const Problem problem = make_problem(sized, shape, lengths);
-  return {sized, Synthesiser(problem, shape, params, lengths, seed).run(), params};
+  return {sized, Synthesiser(problem, shape, params, lengths, seed).run(Rows::filled), params};
+}
+
+std::optional<Outline> outline(const Spec& spec, const Shape& shape, const Params& params, double most_bytes) {
+  check_tokens(shape);
+  const Spec sized = with_dims(spec, shape.dims);
+  const Problem problem = make_problem(sized, shape);
+  Synthesiser synthesiser(problem, shape, params, Lengths::equal, 1);
+  if (synthesiser.bytes_needed(Rows::left_out) > most_bytes) return std::nullopt;
+  HostTensors owned = synthesiser.run(Rows::left_out);
+  Tensors tensors = views_of(owned);
+  for (const Operand& operand : problem.operands) {
+    if (operand.present && operand.use != Operand::Use::output && operand.has_rows())
+      tensors.set(operand.name, synthesiser.outline_of(operand));
+  }
+  return Outline{sized, std::move(owned), std::move(tensors)};
 }
 
 }  // namespace attnjit
