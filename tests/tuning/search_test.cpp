@@ -89,4 +89,11 @@ TEST_CASE("a winner must beat the default beyond the noise") {
   CHECK_FALSE(beats({5, 5, 5}, {10, 10, 10}));                              // Too few rounds to tell.
 }
 
+TEST_CASE("waiting for a busy core is no reason to lose") {
+  const std::vector<double> stalled = {25, 24, 25, 0.2, 25, 26, 25, 24, 25};
+  CHECK_FALSE(beats(std::vector(9, 2.2), stalled));
+  CHECK(beats(std::vector(9, 0.1), stalled));
+  CHECK(speed_up(std::vector(9, 0.1), stalled) == doctest::Approx(2));
+}
+
 }  // namespace attnjit::test

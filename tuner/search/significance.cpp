@@ -1,5 +1,6 @@
 #include "tuner/search/significance.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "tuner/runner.h"
@@ -23,7 +24,10 @@ double chance_of(std::size_t wins, std::size_t rounds) {
 double speed_up(const std::vector<double>& challenger, const std::vector<double>& baseline) {
   std::vector<double> ratios;
   for (std::size_t round = 0; round < baseline.size(); ++round) ratios.push_back(baseline[round] / challenger[round]);
-  return median(ratios);
+  // Other processes only ever add time, so the fastest rounds are the least disturbed.
+  const double at_best = std::ranges::min(baseline) / std::ranges::min(challenger);
+  constexpr double ordinary_noise = 1.1;
+  return at_best * ordinary_noise < median(ratios) ? at_best : median(ratios);
 }
 
 bool beats(const std::vector<double>& challenger, const std::vector<double>& baseline) {
