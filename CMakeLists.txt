@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(attnjit VERSION 0.1.0 DESCRIPTION "A JIT generator and autotuner for attention kernels" LANGUAGES C CXX)
 
-option(ATTNJIT_CPU "Build the CPU back end, which needs MLIR and oneTBB" ON)
+option(ATTNJIT_CPU "Build the CPU back end, which needs MLIR" ON)
 option(ATTNJIT_CUDA "Build the CUDA back end, which needs nothing until it is used" ON)
 option(ATTNJIT_WEBGPU "Build the WebGPU back end, where wgpu-native's headers are found" ON)
 option(ATTNJIT_SHARED_LLVM "Link the shared LLVM, which can clash with another in the process" OFF)

@@ -116,7 +116,8 @@ class CommandLine {
   void add_json(CLI::App& to) { to.add_flag("--json", options_.json, "Print JSON"); }
   void add_device(CLI::App& to) {
     to.add_option("--device", options_.device, "cpu, cuda[:N], metal or webgpu (default: the best present)");
-    to.add_option("--threads", options_.threads, "CPU threads (default: every core)");
+    to.add_option("--threads", options_.threads,
+                  "CPU threads (default: every core, within the cgroup's quota and $OMP_NUM_THREADS)");
   }
   void add_database(CLI::App& to) {
     to.add_option("--db", options_.database, "The tuning database (default: in the cache folder)");

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 
 #include "attnjit/metal.h"
 #include "runtime/device_state.h"
 #include "runtime/metal/backend.h"
 #include "support/errors.h"
+#include "support/fork.h"
 #include "support/switches.h"
 #include "support/text.h"
 
@@ -24,6 +26,25 @@
 namespace attnjit {
 namespace {
 
+using Api = Target::Api;
+
+/// A GPU's driver serves the process that first asks for it. A forked child has none of its threads or mappings.
+bool claim_driver(Api api) {
+  static std::array<std::atomic<int>, static_cast<std::size_t>(Api::webgpu) + 1> owners{};
+  std::atomic<int>& owner = owners[static_cast<std::size_t>(api)];
+  const int self = fork_generation() + 1;
+  int found = owner;
+  return api == Api::cpu || (found == 0 && owner.compare_exchange_strong(found, self)) || found == self;
+}
+
+void require_driver(Api api, std::string_view id) {
+  if (claim_driver(api)) return;
+  fail(
+      "cannot use the device '{}' in a process forked after its driver was started; fork earlier, or start the process "
+      "anew, as with Python's 'spawn' method",
+      id);
+}
+
 /// The N of "cuda:N", or 0 for "cuda".
 [[maybe_unused]] int ordinal_of(const std::string& id) {
   const std::size_t colon = id.find(':');
@@ -39,12 +60,21 @@ std::shared_ptr<const Backend> open_backend(const std::string& id, [[maybe_unuse
 #endif
   const std::string kind = id.substr(0, id.find(':'));
 #ifdef ATTNJIT_WITH_CUDA
-  if (kind == "cuda") return cuda::open_backend(ordinal_of(id));
+  if (kind == "cuda") {
+    require_driver(Api::cuda, id);
+    return cuda::open_backend(ordinal_of(id));
+  }
 #endif
 #ifdef ATTNJIT_WITH_WEBGPU
-  if (kind == "webgpu") return webgpu::open_backend(ordinal_of(id));
+  if (kind == "webgpu") {
+    require_driver(Api::webgpu, id);
+    return webgpu::open_backend(ordinal_of(id));
+  }
 #endif
-  if (id == "metal") return metal::open_backend();
+  if (id == "metal") {
+    require_driver(Api::metal, id);
+    return metal::open_backend();
+  }
   if (id == "cpu" || kind == "cuda" || kind == "webgpu") fail("this build of attnjit has no {} back end", kind);
   reject("unknown device '{}'{}", id, suggestion(id, {"cpu", "cuda", "webgpu", "metal"}));
 }
@@ -53,9 +83,10 @@ std::shared_ptr<const Backend> open_backend(const std::string& id, [[maybe_unuse
 std::vector<std::string> native_gpus() {
   std::vector<std::string> ids;
 #ifdef ATTNJIT_WITH_CUDA
-  for (int ordinal = 0; ordinal < cuda::device_count(); ++ordinal) ids.push_back(fmt::format("cuda:{}", ordinal));
+  const int count = claim_driver(Api::cuda) ? cuda::device_count() : 0;
+  for (int ordinal = 0; ordinal < count; ++ordinal) ids.push_back(fmt::format("cuda:{}", ordinal));
 #endif
-  if (metal::has_device()) ids.emplace_back("metal");
+  if (claim_driver(Api::metal) && metal::has_device()) ids.emplace_back("metal");
   return ids;
 }
 
@@ -66,6 +97,7 @@ std::vector<std::string> present_devices() {
   ids.emplace_back("cpu");
 #endif
 #ifdef ATTNJIT_WITH_WEBGPU
+  if (!claim_driver(Api::webgpu)) return ids;
   for (int ordinal = 0; const Target& target : webgpu::describe_devices()) {
     ids.insert(webgpu::is_software(target) ? ids.end() : std::ranges::find(ids, "cpu"),
                ordinal == 0 ? "webgpu" : fmt::format("webgpu:{}", ordinal));
@@ -97,18 +129,6 @@ Target target_of(const std::string& id) {
 
 }  // namespace
 
-std::filesystem::path cache_folder(const DeviceOptions& options) {
-  if (!options.cache_folder.empty()) return options.cache_folder;
-  if (const auto folder = environment("ATTNJIT_CACHE")) return *folder;
-  if (const auto folder = environment("XDG_CACHE_HOME")) return std::filesystem::path(*folder) / "attnjit";
-  // The cache holds code that is run, so without a home it must not fall back to a folder that others can write.
-  return std::filesystem::path(environment("HOME").value_or(".")) / ".cache" / "attnjit";
-}
-
-std::filesystem::path database_path(const DeviceOptions& options) {
-  return options.database.empty() ? cache_folder(options) / "tuning.db" : std::filesystem::path(options.database);
-}
-
 Device::State::State(std::string device_id, const std::shared_ptr<const Backend>& device_backend,
                      const DeviceOptions& options)
     : id(std::move(device_id)),
@@ -120,6 +140,11 @@ Device::State::State(std::string device_id, const std::shared_ptr<const Backend>
   const std::array<std::byte, workspace_alignment> nothing{};
   zeros = backend->allocate(nothing.size());
   backend->upload(zeros.get(), nothing.data(), nothing.size());
+}
+
+const Backend& Device::State::usable_backend() const {
+  require_driver(backend->target().api, id);
+  return *backend;
 }
 
 Device::Device(std::shared_ptr<State> state) : state_(std::move(state)) {}
@@ -136,6 +161,7 @@ Device Device::open(const std::string& id, const DeviceOptions& options) {
 Device Device::adopt_webgpu([[maybe_unused]] void* adapter, [[maybe_unused]] void* device,
                             [[maybe_unused]] const DeviceOptions& options) {
 #ifdef ATTNJIT_WITH_WEBGPU
+  require_driver(Api::webgpu, "webgpu");
   return Device(std::make_shared<State>("webgpu", webgpu::adopt_backend(adapter, device), options));
 #else
   fail("this build of attnjit has no webgpu back end");
@@ -144,6 +170,7 @@ Device Device::adopt_webgpu([[maybe_unused]] void* adapter, [[maybe_unused]] voi
 
 Device adopt_metal_device(void* device, const DeviceOptions& options) {
   if (device == nullptr) reject("the Metal device to adopt is null");
+  require_driver(Api::metal, "metal");
   return Device(std::make_shared<Device::State>("metal", metal::open_backend(device), options));
 }
 
@@ -155,14 +182,16 @@ std::vector<DeviceInfo> Device::list() {
 
 DeviceInfo Device::info() const { return describe(state_->id, state_->backend->target()); }
 
-Buffer Device::allocate(std::size_t bytes) const { return state_->backend->allocate(std::max<std::size_t>(bytes, 1)); }
+Buffer Device::allocate(std::size_t bytes) const {
+  return state_->usable_backend().allocate(std::max<std::size_t>(bytes, 1));
+}
 
 void Device::upload(void* buffer, const void* host, std::size_t bytes) const {
-  if (has_bytes_to_copy(buffer, host, bytes)) state_->backend->upload(buffer, host, bytes);
+  if (has_bytes_to_copy(buffer, host, bytes)) state_->usable_backend().upload(buffer, host, bytes);
 }
 
 void Device::download(void* host, const void* buffer, std::size_t bytes) const {
-  if (has_bytes_to_copy(buffer, host, bytes)) state_->backend->download(host, buffer, bytes);
+  if (has_bytes_to_copy(buffer, host, bytes)) state_->usable_backend().download(host, buffer, bytes);
 }
 
 }  // namespace attnjit

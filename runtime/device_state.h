@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <string>
 
+#include "runtime/folders.h"
 #include "runtime/kernel_cache.h"
 #include "runtime/self_check.h"
 
@@ -10,6 +11,9 @@ namespace attnjit {
 
 struct Device::State {
   State(std::string device_id, const std::shared_ptr<const Backend>& device_backend, const DeviceOptions& options);
+
+  /// Fails in a forked child, unless the device is the CPU.
+  const Backend& usable_backend() const;
 
   std::string id;
   std::shared_ptr<const Backend> backend;
@@ -19,8 +23,5 @@ struct Device::State {
   SelfCheckMemory self_checks;
   Buffer zeros;  ///< Stands in for a tensor with no elements.
 };
-
-std::filesystem::path cache_folder(const DeviceOptions& options);
-std::filesystem::path database_path(const DeviceOptions& options);
 
 }  // namespace attnjit

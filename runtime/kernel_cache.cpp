@@ -5,6 +5,7 @@
 #include "runtime/database/search_path.h"
 #include "support/errors.h"
 #include "support/files.h"
+#include "support/fork.h"
 #include "support/text.h"
 
 namespace attnjit {
@@ -41,6 +42,13 @@ std::vector<KernelCache::Kernel> KernelCache::get(const std::vector<const Step*>
   for (std::size_t i = 0; i < steps.size(); ++i) {
     if (!kernels[i]) kernels[i] = compiling.at(sources[i]).get();
   }
+  // From this thread, which can lift its fork barrier for the handler.
+  if (is_unwritable_) {
+    warn(
+        fmt::format("cannot write to '{}', so kernels will be compiled again next time; set ATTNJIT_CACHE to a folder "
+                    "that can be written",
+                    folder_.string()));
+  }
   return kernels;
 }
 
@@ -76,16 +84,14 @@ KernelCache::Kernel KernelCache::find_cached(const Step& step, const std::string
 }
 
 KernelCache::Kernel KernelCache::compile(const Step& step, const std::string& source) {
+  const ForkBarrier barrier(ForkBarrier::Entry::at_once);
   const std::string key = file_key(source);
   const std::string binary = backend_->compile(step);
   try {
     std::filesystem::create_directories(folder_);
     write_file(folder_ / key, {seal_of(key, binary), binary});
   } catch (const std::runtime_error&) {
-    warn(
-        fmt::format("cannot write to '{}', so kernels will be compiled again next time; set ATTNJIT_CACHE to a folder "
-                    "that can be written",
-                    folder_.string()));
+    is_unwritable_ = true;
   }
   return load(step, source, binary);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 #include <map>
 #include <mutex>
@@ -41,6 +42,7 @@ class KernelCache {
   std::shared_ptr<const Backend> backend_;
   std::filesystem::path folder_;
   bool strict_;
+  std::atomic<bool> is_unwritable_ = false;
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<const LoadedKernel>> loaded_;
 };

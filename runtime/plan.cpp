@@ -123,7 +123,7 @@ void Plan::launch(const Tensors& tensors, const LaunchOptions& options) const {
   Binding binding(plan.problem, tensors);
   binding.bind_params(options.params);
   check_bounds(plan, binding);
-  const Backend& backend = *plan.device->backend;
+  const Backend& backend = plan.device->usable_backend();
   for (const auto& [name, view] : tensors) check_memory(name, view, backend);
   check_workspace(options.workspace, workspace_bytes(), backend);
 

@@ -1,17 +1,15 @@
 #include "runtime/plan_record.h"
 
-#include <cerrno>
+#include <algorithm>
 #include <mutex>
+#include <optional>
 #include <set>
-#include <system_error>
-
-#include <fcntl.h>
-#include <unistd.h>
 
 #include "generator/language/checker.h"
 #include "generator/language/settings.h"
 #include "support/arithmetic.h"
 #include "support/errors.h"
+#include "support/files.h"
 #include "support/input_file.h"
 #include "support/json.h"
 #include "support/text.h"
@@ -62,14 +60,23 @@ Problem parse_problem(const Json& json, std::size_t alignment) {
   return problem;
 }
 
-/// One write to a file opened for appending, so that the lines of several processes do not mix.
-std::error_code append(const std::string& path, const std::string& line) {
-  const int file = open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
-  if (file < 0) return {errno, std::generic_category()};
-  const ssize_t written = write(file, line.data(), line.size());
-  const int cause = written < 0 ? errno : ENOSPC;
-  close(file);
-  return {written == std::ssize(line) ? 0 : cause, std::generic_category()};
+/// How each record starts, since its names are sorted.
+constexpr std::string_view record_start = R"({"config":")";
+
+/// The whole record, if any, that was appended to a torn one on its line.
+std::optional<std::string_view> record_after_tear(std::string_view line) {
+  std::size_t start = line.rfind(record_start);
+  // The overrides may start as a record does.
+  if (start != std::string_view::npos && line.substr(0, start).ends_with(R"("overrides":)"))
+    start = line.rfind(record_start, start - 1);
+  if (start == std::string_view::npos || !Json::accept(line.substr(start))) return std::nullopt;
+  return line.substr(start);
+}
+
+/// Whether it starts as a record does, as far as that got before the end or the next record, but is no JSON.
+bool is_torn(std::string_view line) {
+  return record_start.starts_with(line.substr(0, std::min(line.find('{', 1), record_start.size()))) &&
+         !Json::accept(line);
 }
 
 }  // namespace
@@ -128,18 +135,26 @@ void log_plan(const PlanRecord& record) {
   if (!path) return;
   static std::mutex mutex;
   static std::set<std::string> logged;
-  const std::string line = record.text() + '\n';
-  const std::scoped_lock lock(mutex);
-  if (!logged.insert(digest(*path + line)).second) return;
-  if (const std::error_code error = append(*path, line))
-    warn(fmt::format("cannot record plans in '{}': {}", *path, error.message()));
+  const std::string line = record.text();
+  const std::string key = digest(*path + line);
+  std::unique_lock lock(mutex);
+  if (logged.contains(key)) return;
+  const std::error_code error = append_line(*path, line);
+  if (!error) logged.insert(key);
+  lock.unlock();
+  if (error) warn(fmt::format("cannot record plans in '{}': {}", *path, error.message()));
 }
 
 std::vector<PlanRecord> read_plan_log(const std::filesystem::path& path, std::size_t alignment) {
   std::vector<PlanRecord> records;
   std::set<std::string> seen;
-  read_lines(path, [&](const std::string& line) {
-    if (seen.insert(line).second) records.push_back(PlanRecord::parse(line, alignment));
+  read_lines(path, [&](const std::string& line, std::size_t number) {
+    std::optional<std::string_view> whole = line;
+    if (is_torn(line)) {
+      warn(fmt::format("{}:{}: a record is cut short, as by a full disk; going on without it", path.string(), number));
+      whole = record_after_tear(line);
+    }
+    if (whole && seen.emplace(*whole).second) records.push_back(PlanRecord::parse(*whole, alignment));
   });
   if (records.empty()) reject("'{}' records no plan; run the application with ATTNJIT_RECORD set", path.string());
   return records;

@@ -29,7 +29,7 @@ KnownDims tensor_dims(const Problem& problem);
 /// Appends the record to the file that $ATTNJIT_RECORD names, if any, once in a process. A failure is a warning.
 void log_plan(const PlanRecord& record);
 
-/// The distinct records of such a file, in its order.
+/// The distinct records of such a file, in its order. One that is cut short is passed over with a warning.
 std::vector<PlanRecord> read_plan_log(const std::filesystem::path& path, std::size_t alignment);
 
 }  // namespace attnjit

@@ -5,6 +5,7 @@
 #include "runtime/selection.h"
 #include "support/arithmetic.h"
 #include "support/errors.h"
+#include "support/fork.h"
 
 namespace attnjit {
 namespace {
@@ -87,7 +88,8 @@ void load_kernels(Plan::State& plan, const SearchPath& databases) {
 }  // namespace
 
 Plan Device::plan(const Spec& spec, const Tensors& tensors, const PlanOptions& options) const {
-  const Target& target = state_->backend->target();
+  const ForkBarrier barrier;
+  const Target& target = state_->usable_backend().target();
   const auto plan =
       std::make_shared<Plan::State>(Plan::State{state_, Problem(spec.definition(), tensors, target.row_alignment)});
   const Problem& problem = plan->problem;

@@ -4,6 +4,8 @@
 #include <mutex>
 #include <set>
 
+#include "support/fork.h"
+
 namespace attnjit {
 namespace {
 
@@ -21,15 +23,18 @@ Warnings& warnings() {
 }  // namespace
 
 void set_warning_handler(std::function<void(const std::string&)> handler) {
+  const ForkBarrier barrier(ForkBarrier::Entry::at_once);
   const std::scoped_lock lock(warnings().mutex);
-  warnings().handler = std::move(handler);
+  warnings().handler.swap(handler);
 }
 
 void warn(const std::string& message) {
+  const ForkBarrier barrier(ForkBarrier::Entry::at_once);
   std::unique_lock lock(warnings().mutex);
   if (!warnings().seen.insert(message).second) return;
   const auto handler = warnings().handler;
   lock.unlock();
+  const ForkBarrier::Lifted lifted;
   if (handler) {
     handler(message);
   } else {

@@ -2,10 +2,14 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <fstream>
 #include <random>
 #include <system_error>
 
 #include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
 #ifdef __linux__
 #include <link.h>
 #endif
@@ -30,6 +34,22 @@ std::error_code write_in_place(const fs::path& path, const std::vector<std::stri
   return error;
 }
 
+std::error_code write_all(int file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(file, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return last_error();
+    if (written > 0) bytes.remove_prefix(static_cast<std::size_t>(written));
+  }
+  return {};
+}
+
+bool ends_in_mid_line(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  char last = '\n';
+  file.seekg(-1, std::ios::end).get(last);
+  return last != '\n';
+}
+
 }  // namespace
 
 std::string read_file(const fs::path& path, std::size_t limit) { return InputFile(path).read(limit); }
@@ -47,6 +67,20 @@ void write_file(const fs::path& path, const std::vector<std::string_view>& piece
     if (error) fs::remove(draft, ignored);
   }
   if (error) fail("cannot write '{}': {}", path.string(), error.message());
+}
+
+std::error_code append_line(const fs::path& path, std::string_view line) {
+  const int file = open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+  if (file < 0) return last_error();
+  // Without the lock, undoing a failed write could cut off another process's line.
+  const bool is_alone = flock(file, LOCK_EX) == 0;
+  const off_t length = lseek(file, 0, SEEK_END);
+  std::error_code error =
+      write_all(file, fmt::format("{}{}\n", length > 0 && ends_in_mid_line(path) ? "\n" : "", line));
+  if (std::error_code ignored; error && is_alone && length >= 0)
+    fs::resize_file(path, static_cast<std::uintmax_t>(length), ignored);
+  if (close(file) != 0 && !error) error = last_error();
+  return error;
 }
 
 fs::path module_folder() {

@@ -47,13 +47,13 @@ std::string InputFile::read(std::size_t limit) {
   return bytes;
 }
 
-void read_lines(const std::string& file, const std::function<void(const std::string&)>& take) {
+void read_lines(const std::string& file, const std::function<void(const std::string&, std::size_t)>& take) {
   InputFile input(file == "-" ? "/dev/stdin" : file);
   std::string line;
   std::size_t number = 1;
   const auto finish_line = [&] {
     try {
-      if (line.find_first_not_of(" \t\r") != std::string::npos) take(line);
+      if (line.find_first_not_of(" \t\r") != std::string::npos) take(line, number);
     } catch (const Error& error) {
       reject("{}:{}: error: {}", file, number, error.what());
     }

@@ -35,7 +35,8 @@ class InputFile {
   std::unique_ptr<std::FILE, Close> file_;
 };
 
-/// Passes `take` each line that is not blank, and puts the line's place before what it throws. "-" is standard input.
-void read_lines(const std::string& file, const std::function<void(const std::string&)>& take);
+/// Passes `take` each line that is not blank, with its number, and puts the line's place before what it throws.
+/// "-" is standard input.
+void read_lines(const std::string& file, const std::function<void(const std::string&, std::size_t)>& take);
 
 }  // namespace attnjit

@@ -1,15 +1,17 @@
-// Many threads on one device. `./dev sanitize` runs these under TSan, which cannot see into oneTBB, so the devices get
-// plain threads.
+// Many threads on one device. `./dev sanitize` runs these under TSan.
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <future>
 #include <latch>
+#include <thread>
 
 #include <doctest/doctest.h>
 
 #include "runtime/database/database.h"
 #include "runtime/device_state.h"
+#include "support/thread_pool.h"
 #include "tests/helpers.h"
 #include "tuner/runner.h"
 #include "tuner/verifier.h"
@@ -33,7 +35,7 @@ void at_once(int count, const std::function<void(int)>& task) {
 }
 
 Device open_with(const ScratchFolder& cache, bool strict = false) {
-  return Device::open("cpu", {.threads = 2, .parallel_for = at_once, .cache_folder = cache.path, .strict = strict});
+  return Device::open("cpu", {.threads = 2, .cache_folder = cache.path, .strict = strict});
 }
 
 /// One parsed spec with tensors, which every thread shares.
@@ -47,6 +49,22 @@ Workload shared_workload(const std::string& extra = "") {
 }  // namespace
 
 TEST_SUITE_BEGIN("concurrency");
+
+TEST_CASE("the pool runs each task once, for more callers than it can help") {
+  const ParallelFor pool = own_thread_pool(4);
+  at_once(24, [&](int caller) {
+    bool is_right = true;
+    for (int round = 0; round < rounds(300, 30'000); ++round) {
+      std::vector<int> runs(static_cast<std::size_t>((caller + round) % 9));
+      pool(static_cast<int>(runs.size()), [&](int index) {
+        if (index == 3) std::this_thread::yield();
+        ++runs[static_cast<std::size_t>(index)];
+      });
+      is_right = is_right && std::ranges::count(runs, 1) == std::ssize(runs);
+    }
+    CHECK(is_right);
+  });
+}
 
 TEST_CASE("threads fill an empty cache together, with equal plans and with different ones") {
   const ScratchFolder cache;

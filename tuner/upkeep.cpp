@@ -4,10 +4,10 @@
 #include <atomic>
 #include <future>
 #include <map>
-#include <thread>
 
 #include "runtime/database/search_path.h"
 #include "runtime/device_state.h"
+#include "support/cores.h"
 #include "support/errors.h"
 
 namespace attnjit {
@@ -65,7 +65,7 @@ std::vector<std::string> compile_all(const Backend& backend, const Steps& steps)
     for (std::ptrdiff_t i = next++; i < std::ssize(steps); i = next++)
       binaries[static_cast<std::size_t>(i)] = backend.compile(std::next(steps.begin(), i)->second);
   };
-  std::vector<std::future<void>> threads(std::max(std::thread::hardware_concurrency(), 1U));
+  std::vector<std::future<void>> threads(static_cast<std::size_t>(default_threads()));
   for (std::future<void>& thread : threads) thread = std::async(std::launch::async, work);
   for (std::future<void>& thread : threads) thread.get();
   return binaries;

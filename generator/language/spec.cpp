@@ -6,6 +6,7 @@
 #include "support/embedded.h"
 #include "support/errors.h"
 #include "support/files.h"
+#include "support/fork.h"
 #include "support/text.h"
 
 namespace attnjit {
@@ -18,6 +19,7 @@ std::string stem_of(const EmbeddedFile& file) { return std::filesystem::path(fil
 Spec::Spec(std::shared_ptr<const Definition> definition) : definition_(std::move(definition)) {}
 
 Spec Spec::parse(std::string_view text, const Overrides& overrides, const std::string& name) {
+  const ForkBarrier barrier;
   return Spec(check_spec(name, text, overrides));
 }
 

@@ -63,6 +63,8 @@ class Backend {
     constexpr std::uint64_t low_bits = workspace_alignment - 1;
     return (locate(view) + low_bits) & ~low_bits;
   }
+  /// Whether a launch on `stream` may become part of a graph.
+  virtual bool is_capturing(void* /*stream*/) const { return false; }
   /// Calls `run_steps` with the stream that the launch's kernels take.
   virtual void enqueue(const Launch& launch, const std::function<void(void*)>& run_steps) const {
     run_steps(launch.options.stream);

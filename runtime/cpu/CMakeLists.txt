@@ -50,15 +50,6 @@ if(NOT APPLE)
 endif()
 
 target_sources(attnjit_runtime PRIVATE backend.cpp eviction.cpp host.cpp)
-if(ATTNJIT_STANDALONE)
-  # The flag is for one file, so that the others compile as in any build.
-  set_source_files_properties(pool_openmp.cpp TARGET_DIRECTORY attnjit_runtime PROPERTIES COMPILE_FLAGS "${OpenMP_CXX_FLAGS}")
-  target_sources(attnjit_runtime PRIVATE pool_openmp.cpp)
-  target_link_libraries(attnjit_runtime PRIVATE ${OpenMP_CXX_LIBRARIES})
-else()
-  target_sources(attnjit_runtime PRIVATE pool_tbb.cpp)
-  target_link_libraries(attnjit_runtime PRIVATE TBB::tbb)
-endif()
 target_compile_definitions(attnjit_runtime PUBLIC ATTNJIT_WITH_CPU)
 set_source_files_properties(backend.cpp TARGET_DIRECTORY attnjit_runtime PROPERTIES COMPILE_DEFINITIONS
   "ATTNJIT_PLUGIN_NAME=\"$<TARGET_FILE_NAME:attnjit-cpu>\";ATTNJIT_LINKER_NAME=\"$<TARGET_FILE_NAME:attnjit-cpu-linker>\"")

@@ -9,10 +9,12 @@
 #include "runtime/cpu/host.h"
 #include "runtime/cpu/plugin/linker.h"
 #include "runtime/cpu/plugin/plugin.h"
-#include "runtime/cpu/pool.h"
+#include "support/cores.h"
 #include "support/errors.h"
+#include "support/fork.h"
 #include "support/installation.h"
 #include "support/stopwatch.h"
+#include "support/thread_pool.h"
 
 namespace attnjit::cpu {
 namespace {
@@ -29,6 +31,13 @@ class CpuKernel final : public LoadedKernel {
  public:
   CpuKernel(Linker::Linked code, int workers, ParallelFor parallel_for)
       : code_(std::move(code)), workers_(workers), parallel_for_(std::move(parallel_for)) {}
+  CpuKernel(const CpuKernel&) = delete;
+  CpuKernel& operator=(const CpuKernel&) = delete;
+
+  ~CpuKernel() override {
+    const ForkBarrier barrier(ForkBarrier::Entry::at_once);  // Unlinking takes the linker's lock.
+    code_ = {};
+  }
 
   void launch(std::span<const std::uint64_t> words, std::int64_t grid, void* /*stream*/) const override {
     // Items differ in length, so workers take them as they come free; tiny ones several at a time.
@@ -58,7 +67,7 @@ class CpuBackend final : public Backend {
   explicit CpuBackend(const DeviceOptions& options) : target_(host_target()) {
     if (options.threads < 0 || options.threads > most_threads)
       reject("threads must be from 0 to {}, but is {}", most_threads, options.threads);
-    target_.workers = options.threads > 0 ? options.threads : available_cores();
+    target_.workers = options.threads > 0 ? options.threads : default_threads();
     parallel_for_ = options.parallel_for ? options.parallel_for : own_thread_pool(target_.workers);
   }
 
@@ -108,6 +117,7 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 std::shared_ptr<const Backend> open_backend(const DeviceOptions& options) {
+  const ForkBarrier barrier;
   return std::make_shared<CpuBackend>(options);
 }
 

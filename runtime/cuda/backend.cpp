@@ -57,6 +57,13 @@ class CudaBackend final : public Backend {
     return load_kernel(context_, step, binary);
   }
 
+  bool is_capturing(void* stream) const override {
+    if (stream == nullptr) return false;  // The default stream cannot be captured.
+    const PrimaryContext::Entered entered(*context_);
+    int status = 0;
+    return !driver_.capture_status.attempt(stream, &status) || status != 0;
+  }
+
   Buffer allocate(std::size_t bytes) const override {
     const PrimaryContext::Entered entered(*context_);
     Driver::Address address = 0;

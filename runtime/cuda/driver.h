@@ -107,6 +107,7 @@ class Driver {
   Function<Handle*, unsigned> create_stream{*this, "cuStreamCreate"};
   Function<Handle> destroy_stream{*this, "cuStreamDestroy_v2"};
   Function<Handle> await_stream{*this, "cuStreamSynchronize"};
+  Function<Handle, int*> capture_status{*this, "cuStreamIsCapturing"};
   Function<int*> exchange_capture_mode{*this, "cuThreadExchangeStreamCaptureMode"};
   Function<Handle*, unsigned> create_event{*this, "cuEventCreate"};
   Function<Handle> destroy_event{*this, "cuEventDestroy_v2"};

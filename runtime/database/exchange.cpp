@@ -97,7 +97,7 @@ std::string export_lines(const Database& database, const std::vector<std::string
 std::size_t import_lines(const std::filesystem::path& target, const std::vector<std::string>& files) {
   std::vector<Record> records;
   for (const std::string& file : files)
-    read_lines(file, [&](const std::string& line) { records.push_back(parse_line(line)); });
+    read_lines(file, [&](const std::string& line, std::size_t) { records.push_back(parse_line(line)); });
   return merge_records(target, records);
 }
 

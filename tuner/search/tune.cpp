@@ -5,11 +5,11 @@
 #include <ctime>
 #include <map>
 #include <set>
-#include <thread>
 
 #include "runtime/database/search_path.h"
 #include "runtime/device_state.h"
 #include "support/arithmetic.h"
+#include "support/cores.h"
 #include "support/errors.h"
 #include "support/stopwatch.h"
 #include "support/text.h"
@@ -30,7 +30,7 @@ CandidateName name_of(const Candidate& candidate) {
   return {std::string(candidate.family->name()), candidate.config.text()};
 }
 
-std::size_t compile_batch() { return std::clamp(std::thread::hardware_concurrency(), 2U, 8U); }
+std::size_t compile_batch() { return static_cast<std::size_t>(std::clamp(default_threads(), 2, 8)); }
 
 /// The tuning of one job. Candidates go by their index, and the default is the first.
 class Tuning {

@@ -162,6 +162,14 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
   });
 }
 
+CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
+  return in_context([&](Context& context) {
+    const Stream* const stream = context.stream(handle);
+    if (stream == nullptr || !stream->capture) return deliver(status, CU_STREAM_CAPTURE_STATUS_NONE);
+    deliver(status, stream->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED : CU_STREAM_CAPTURE_STATUS_ACTIVE);
+  });
+}
+
 CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
   return in_context([&](Context& context) {
     Stream* const stream = context.stream(handle);
