@@ -16,8 +16,14 @@ def offer_nvrtc() -> None:
         os.environ.setdefault("ATTNJIT_NVRTC_PATH", os.pathsep.join(folders))
 
 
-@functools.cache
+_devices: dict[tuple[str, int, int], _core.Device] = {}
+
+
 def open_device(name: str, threads: int = 0, gomp_parallel: int = 0) -> _core.Device:
-    if name.startswith("cuda"):
-        offer_nvrtc()
-    return _core.Device(name, threads, gomp_parallel)
+    """Threads that race get the same device, since plans are found by it."""
+    key = (name, threads, gomp_parallel)
+    if key not in _devices:
+        if name.startswith("cuda"):
+            offer_nvrtc()
+        _devices.setdefault(key, _core.Device(*key))
+    return _devices[key]

@@ -21,7 +21,15 @@ class Kernel:
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
-        self._positional = _POSITIONAL[plans_of(recipe.text, recipe.outputs, recipe.options).kind]
+        self._plans = plans_of(recipe.text, recipe.outputs, recipe.options)  # They last as long as the kernel.
+        self._positional = _POSITIONAL[self._plans.kind]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_plans"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._plans = plans_of(self._recipe.text, self._recipe.outputs, self._recipe.options)
 
     def __call__(self, /, *tensors: Any, **arguments: Any) -> Any:
         """Takes tensors and params by the names that the spec gives them; `q`, `k` and `v` also by position.

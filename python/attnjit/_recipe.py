@@ -1,5 +1,6 @@
 import functools
 import json
+import weakref
 from typing import NamedTuple
 
 from . import _core
@@ -15,11 +16,19 @@ class Recipe(NamedTuple):
     updated: tuple[str, ...] = ()
 
 
-@functools.cache
+# Besides the specs used last, these are the ones that a Kernel, a running call or a CUDA graph still holds.
+_alive: weakref.WeakValueDictionary[tuple[str, tuple[str, ...] | None, str], _core.Plans] = (
+    weakref.WeakValueDictionary()
+)
+
+
+@functools.lru_cache(maxsize=64)
 def plans_of(text: str, outputs: tuple[str, ...] | None, options: str) -> _core.Plans:
-    """Never evicted: a CUDA graph may go on using a plan's kernels after the last call from Python."""
+    key = (text, outputs, options)
+    if (plans := _alive.get(key)) is not None:
+        return plans
     given = json.loads(options)
-    return _core.Plans(text, given.get("defines", {}), given.get("name", "<spec>"), outputs)
+    return _alive.setdefault(key, _core.Plans(text, given.get("defines", {}), given.get("name", "<spec>"), outputs))
 
 
 def make_recipe(text: str, name: str, defines: dict[str, str], outputs: tuple[str, ...] | None) -> Recipe:

@@ -66,9 +66,7 @@ class Call {
 
   void plan() {
     plan_ = plans_.find(device_.device(), tensors_);
-    if (plan_) return;
-    const nb::gil_scoped_release unlocked;
-    plan_ = plans_.create(device_.device(), tensors_);
+    if (plan_ == nullptr) plan_ = &plans_.create(device_.device(), tensors_);
   }
 
   nb::object output(const std::string& name, const nb::dict& arguments) {
@@ -89,6 +87,7 @@ class Call {
       options_.workspace = static_cast<std::byte*>(scratch.data) + scratch.byte_offset;
     }
     options_.stream = reinterpret_cast<void*>(stream_.value_or(0));
+    if (device_.is_capturing(options_.stream)) plans_.keep_for_ever();
     const nb::gil_scoped_release unlocked;
     plan_->launch(tensors_, options_);
     if (!stream_) device_.synchronize();
@@ -135,7 +134,7 @@ class Call {
   std::vector<nb::ndarray<nb::ro>> arrays_;  ///< They keep the memory alive while the GIL is released.
   Tensors tensors_;
   LaunchOptions options_;
-  std::shared_ptr<const Plan> plan_;
+  const Plan* plan_ = nullptr;
 };
 
 }  // namespace

@@ -1,33 +1,17 @@
 #include "python/native/device.h"
 
-#include <atomic>
 #include <bit>
 
+#include "python/native/openmp_pool.h"
 #include "runtime/device_state.h"
 
 namespace attnjit::python {
-namespace {
 
 namespace nb = nanobind;
 
-/// OpenMP's threads spin for a while after each of PyTorch's operators, and would starve a second pool.
-/// GNU's, LLVM's and Intel's runtimes all have this entry point.
-ParallelFor openmp_pool(std::uintptr_t gomp_parallel, int threads) {
-  if (gomp_parallel == 0) return {};
-  const auto fork = reinterpret_cast<void (*)(void (*)(void*), void*, unsigned, unsigned)>(gomp_parallel);
-  return [fork, threads](int count, const std::function<void(int)>& task) {
-    std::atomic<int> next = 0;
-    auto work = [&] {
-      for (int index = next++; index < count; index = next++) task(index);
-    };
-    fork([](void* job) { (*static_cast<decltype(work)*>(job))(); }, &work, static_cast<unsigned>(threads), 0);
-  };
-}
-
-}  // namespace
-
 ArrayDevice::ArrayDevice(const std::string& id, int threads, std::uintptr_t gomp_parallel)
-    : device_(Device::open(id, {.threads = threads, .parallel_for = openmp_pool(gomp_parallel, threads)})),
+    : device_(Device::open(id, {.threads = threads,
+                                .parallel_for = gomp_parallel != 0 ? openmp_pool(gomp_parallel, threads) : nullptr})),
       memory_(device_.info().id) {}
 
 TensorView ArrayDevice::view(std::string_view name, const nb::ndarray<nb::ro>& array) const {
@@ -55,5 +39,7 @@ void ArrayDevice::synchronize() const {
   std::byte ignored{};
   device_.download(&ignored, device_.state()->zeros.get(), 1);
 }
+
+bool ArrayDevice::is_capturing(void* stream) const { return device_.state()->usable_backend().is_capturing(stream); }
 
 }  // namespace attnjit::python

@@ -23,6 +23,7 @@ class ArrayDevice {
   /// A new row-major array, for a framework whose allocator is unknown.
   nanobind::ndarray<nanobind::array_api> empty(const std::vector<std::size_t>& shape, const std::string& dtype) const;
   void synchronize() const;
+  bool is_capturing(void* stream) const;
 
  private:
   Device device_;

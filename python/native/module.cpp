@@ -68,7 +68,7 @@ std::map<std::string, Layout> layouts(const PlanCache& plans, const std::map<std
 
 void define(nb::module_& module) {
   nb::register_exception_translator(raise_error);
-  nb::set_leak_warnings(false);  // Devices and plans are cached for the life of the process.
+  nb::set_leak_warnings(false);  // Devices, and the plans of CUDA graphs, last for the life of the process.
   module.attr("version") = ATTNJIT_VERSION;
   module.def("read_spec", [](const std::string& path_or_name, const Overrides& defines) {
     const Spec spec = Spec::load(path_or_name, defines);
@@ -79,7 +79,7 @@ void define(nb::module_& module) {
       .def(nb::init<const std::string&, int, std::uintptr_t>(), nb::call_guard<nb::gil_scoped_release>())
       .def("empty", &ArrayDevice::empty);
 
-  nb::class_<PlanCache>(module, "Plans")
+  nb::class_<PlanCache>(module, "Plans", nb::is_weak_referenceable())
       .def(
           "__init__",
           [](PlanCache* self, const std::string& text, const Overrides& defines, const std::string& name,

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include <fmt/ranges.h>
+#include <nanobind/nanobind.h>
 
 #include "generator/problem/binding.h"
 #include "runtime/device_state.h"
@@ -18,15 +20,22 @@ std::int64_t bound_of(std::int64_t size) {
   return std::min<std::int64_t>(static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(size))), int32_max);
 }
 
-/// Dims that no spec's own axes can object to.
+/// Dims that no spec's own axes can object to, and every tensor that a call may have, `page_offsets` included.
 Signature any_signature() {
   constexpr int large = 1024;
-  return {.geometry = {large, large, large, large, large, large, large, large, large}, .merge_rank = Dims::max_rank};
+  return {.geometry = {large, large, large, large, large, large, large, large, large},
+          .flat_page_table = true,
+          .merge_rank = Dims::max_rank};
 }
 
-/// Axes are matched from the end, since the ranks of `outs` and `page_table` vary.
-bool is_fixed(const Operand& operand, std::size_t from_end) {
-  return from_end <= operand.axes.size() && operand.axes[operand.axes.size() - from_end].rule == Axis::Rule::fixed;
+/// What the extents that share a plan have in common. Axes are matched from the end, since the ranks of `outs` and
+/// `page_table` vary.
+std::int64_t bucket_of(const Operand& operand, std::size_t from_end, std::int64_t extent) {
+  if (from_end > operand.axes.size()) return bound_of(extent);
+  const Axis& axis = operand.axes[operand.axes.size() - from_end];
+  if (axis.rule == Axis::Rule::fixed) return extent;
+  // Offsets have an entry more than the batch, and it is the batch that a plan bounds.
+  return bound_of(axis.rule == Axis::Rule::symbol ? extent - axis.extent : extent);
 }
 
 /// The workspace holds summaries of the spec's own tensors, whose axes may be longer than any sequence.
@@ -79,13 +88,13 @@ std::string PlanCache::key_of(const Device& device, const Tensors& tensors) cons
   append_bytes(key, reinterpret_cast<std::uintptr_t>(device.state().get()));  // Its plans keep it alive.
   for (const auto& [name, view] : tensors) {
     const auto operand = std::ranges::find(operands_, name, &Operand::name);
-    if (operand == operands_.end()) return {};
+    if (operand == operands_.end()) return {};  // Planning will refuse it.
     append_bytes(key, operand - operands_.begin());
     append_bytes(key, view.dtype);
     append_bytes(key, operand->has_rows() ? stride_class_of(view, alignment) : StrideClass::general);
     append_bytes(key, view.shape.size());
     for (std::size_t from_end = view.shape.size(); const std::int64_t extent : view.shape)
-      append_bytes(key, is_fixed(*operand, from_end--) ? extent : bound_of(extent));
+      append_bytes(key, bucket_of(*operand, from_end--, extent));
   }
   return key;
 }
@@ -101,32 +110,37 @@ Sizes PlanCache::add_outputs(const Problem& problem, Tensors& tensors) const {
   return sizes;
 }
 
-std::shared_ptr<const Plan> PlanCache::find(const Device& device, Tensors& tensors) const {
-  const std::string key = key_of(device, tensors);
-  std::shared_ptr<const Entry> entry;
-  {
-    const std::scoped_lock lock(mutex_);
-    const auto found = entries_.find(key);
-    if (found == entries_.end()) return nullptr;
-    entry = found->second;
+const Plan* PlanCache::find(const Device& device, Tensors& tensors) const {
+  const auto [first, last] = entries_.equal_range(key_of(device, tensors));
+  for (auto found = first; found != last; ++found) {
+    const Entry& entry = found->second;
+    Tensors whole = tensors;
+    add_outputs(entry.problem, whole);
+    if (!entry.plan.accepts(whole)) continue;
+    tensors = std::move(whole);
+    return &entry.plan;
   }
-  Tensors whole = tensors;
-  add_outputs(entry->problem, whole);
-  if (!entry->plan.accepts(whole)) return nullptr;
-  tensors = std::move(whole);
-  return {entry, &entry->plan};
+  return nullptr;
 }
 
-std::shared_ptr<const Plan> PlanCache::create(const Device& device, Tensors& tensors) {
-  const std::string key = key_of(device, tensors);
+const Plan& PlanCache::create(const Device& device, Tensors& tensors) {
   Problem problem(spec_.definition(), tensors, device.state()->backend->target().row_alignment);
-  const Sizes shown = add_outputs(problem, tensors);
+  Tensors whole = tensors;
+  const Sizes shown = add_outputs(problem, whole);
   const Sizes largest{bound_of(shown.batch), bound_of(shown.query_tokens), bound_of(shown.kv_len)};
-  const Plan plan = device.plan(spec_, with_largest_own_tensors(problem, tensors), {.largest = largest});
-  const auto entry = std::make_shared<const Entry>(Entry{std::move(problem), plan});
-  const std::scoped_lock lock(mutex_);
-  entries_[key] = entry;
-  return {entry, &entry->plan};
+  const Tensors grown = with_largest_own_tensors(problem, whole);
+  const Plan plan = [&] {
+    const nanobind::gil_scoped_release unlocked;
+    return device.plan(spec_, grown, {.largest = largest});
+  }();
+  if (const Plan* earlier = find(device, tensors)) return *earlier;  // Another thread's.
+  const auto entry = entries_.emplace(key_of(device, tensors), Entry{std::move(problem), plan});
+  tensors = std::move(whole);
+  return entry->second.plan;
+}
+
+void PlanCache::keep_for_ever() {
+  if (!std::exchange(is_kept_, true)) nanobind::find(this).inc_ref();
 }
 
 }  // namespace attnjit::python

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <map>
-#include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,7 +11,8 @@
 namespace attnjit::python {
 
 /// One spec's plans. Each serves sizes up to the next power of two, so a growing cache plans once for each doubling,
-/// and is looked up in the tuning database near its size. Thread-safe.
+/// and is looked up in the tuning database near its size. No plan is replaced or freed while the cache lives.
+/// Callers hold the GIL, which unlike a mutex is never left locked in a forked child.
 class PlanCache {
  public:
   /// `outputs` are what each call returns; by default, those that the spec's kind requires.
@@ -25,9 +24,12 @@ class PlanCache {
   const std::vector<Operand>& operands() const { return operands_; }
 
   /// Adds a view without data for each output that `tensors` lacks. Null if there is no plan yet.
-  std::shared_ptr<const Plan> find(const Device& device, Tensors& tensors) const;
-  /// The same, but it plans.
-  std::shared_ptr<const Plan> create(const Device& device, Tensors& tensors);
+  const Plan* find(const Device& device, Tensors& tensors) const;
+  /// The same, but it plans, and meanwhile releases the GIL.
+  const Plan& create(const Device& device, Tensors& tensors);
+
+  /// For a CUDA graph, which holds a plan's kernels and memory without owning them, and does not say when it ends.
+  void keep_for_ever();
 
  private:
   struct Entry {
@@ -42,8 +44,9 @@ class PlanCache {
   Spec spec_;
   std::vector<Operand> operands_;
   std::vector<std::string> outputs_;
-  mutable std::mutex mutex_;
-  std::map<std::string, std::shared_ptr<const Entry>> entries_;
+  /// A key has several plans where its first does not accept all of its sizes.
+  std::multimap<std::string, Entry> entries_;
+  bool is_kept_ = false;
 };
 
 }  // namespace attnjit::python

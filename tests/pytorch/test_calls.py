@@ -1,3 +1,7 @@
+import os
+import signal
+
+import numpy as np
 import pytest
 import torch
 from plain import IS_FULL, assert_close, attention, needs_gpu
@@ -144,3 +148,20 @@ def test_tensors_must_share_a_device():
     q, k, v = inputs("cuda")
     with pytest.raises(attnjit.InvalidInputError, match="'k' is on cpu, not on cuda:0"):
         attnjit.compile("causal")(q, k.cpu(), v)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_does_not_wait_for_the_parents_openmp_threads():
+    kernel, (q, k, v), threads = attnjit.compile(WINDOW), inputs("cpu"), torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        out = kernel(q, k, v, window=7)
+        if (child := os.fork()) == 0:
+            signal.alarm(60)  # Only to end a hang.
+            try:
+                os._exit(not np.array_equal(kernel(q, k, v, window=7).numpy(), out.numpy()))
+            finally:
+                os._exit(2)
+    finally:
+        torch.set_num_threads(threads)
+    assert os.waitpid(child, 0)[1] == 0
