@@ -116,6 +116,15 @@ TEST_CASE("a diagnostic has a place, the line, a caret and a suggestion") {
       "a.attn:2:17: error: unknown name 'windwo'; did you mean 'window'?\n mask = q - k < windwo\n                ^");
 }
 
+TEST_CASE("a constant negative index is warned of") {
+  std::vector<std::string> warnings;
+  set_warning_handler([&](const std::string& message) { warnings.push_back(message); });
+  Spec::parse("tensor table: float[_]\nconst last = -1\nscore = table[0] + table[k - 1] + table[last]", {}, "a.attn");
+  set_warning_handler({});
+  REQUIRE(warnings.size() == 1);
+  CHECK(warnings[0].starts_with("a.attn: the index -1 of 'table' reads element 0"));
+}
+
 TEST_CASE("each mistake is named") {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"maks = true", "did you mean 'mask'?"},

@@ -55,6 +55,21 @@ class Foreign:
         return self.array.__dlpack_device__()
 
 
+@pytest.mark.filterwarnings("error")
+def test_ints_that_saturate_are_warned_of():
+    kernel = package.compile("tensor doc: int[kv_len]\nmask = doc[q] == doc[k]")
+    rare = np.zeros(100_000, np.int64)
+    rare[54_321] = -(2**31) - 1
+    for doc in (rare, np.arange(20) + 5_000_000_001, np.full(20, 2**31, np.uint32)):
+        with pytest.warns(RuntimeWarning, match="'doc'.*saturate"):
+            kernel(Q, K, V, doc=doc)
+    # A planned call reads a sample, which includes the last entry.
+    with pytest.raises(RuntimeWarning, match="'doc'"):
+        kernel(Q, K, V, doc=np.roll(rare, -54_322))
+    limits = np.array([[2**31 - 1, 2**40], [-(2**31), 2**40]] * 10)
+    assert_close(kernel(Q, K, V, doc=limits[::-1, 0]), kernel(Q, K, V, doc=np.arange(20) % 2))
+
+
 def test_the_example_runs():
     runpy.run_path(str(ROOT / "examples/new_variant.py"))
 

@@ -171,6 +171,10 @@ Expr Elaborator::read_tensor(const Syntax& syntax, std::vector<Expr> indices) {
       reject_at(syntax.operands[axis].where(), "an index must be an int, but this is a float; use '//' or int(...)");
     }
     indices[axis] = promote(indices[axis], Type::integer);
+    if (const double index = indices[axis].constant().value_or(0); index < 0) {
+      warn(fmt::format("{}: the index {} of '{}' reads element 0: indices are clamped, and never count from the end",
+                       syntax.where().source->name, index, syntax.token.text));
+    }
   }
   const Expr value = graph_->load(tensor.tensor, tensor.element, std::move(indices));
   check_scope(syntax.token, value);

@@ -22,6 +22,9 @@ class Plans:
     def layouts(
         self, inputs: Mapping[str, tuple[str, Sequence[int]]], /
     ) -> dict[str, tuple[str, list[tuple[int, int, int] | None]]]: ...
+    def prepare(
+        self, device: Device, arguments: dict[str, Any], expose: Callable[[Any, int], Any], stream: int, /
+    ) -> None: ...
     def call(
         self,
         device: Device,

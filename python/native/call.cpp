@@ -4,6 +4,7 @@
 
 #include <nanobind/stl/string_view.h>
 
+#include "python/native/saturation.h"
 #include "support/errors.h"
 
 namespace attnjit::python {
@@ -66,6 +67,8 @@ class Call {
 
   void plan() {
     plan_ = plans_.find(device_.device(), tensors_);
+    // Beside planning, a long look costs little.
+    if (device_.is_host()) warn_of_saturation(plan_ ? 1 << 8 : 1 << 22);
     if (plan_) return;
     const nb::gil_scoped_release unlocked;
     plan_ = plans_.create(device_.device(), tensors_);
@@ -95,6 +98,17 @@ class Call {
   }
 
  private:
+  void warn_of_saturation(std::int64_t budget) const {
+    for (const TensorDeclaration& declared : plans_.spec().definition()->tensors) {
+      const TensorView* tensor = declared.type == Type::integer ? tensors_.find(declared.name) : nullptr;
+      if (tensor == nullptr || !saturates(*tensor, budget)) continue;
+      const std::string message = fmt::format(
+          "attnjit's ints have 32 bits, so entries of '{}' beyond that range saturate, and compare as equal",
+          declared.name);
+      if (PyErr_WarnEx(PyExc_RuntimeWarning, message.c_str(), 1) != 0) throw nb::python_error();
+    }
+  }
+
   nb::object allocate(const Dims& shape, DType dtype) const {
     nb::list extents;
     for (const std::int64_t extent : shape) extents.append(extent);
@@ -150,6 +164,13 @@ nb::object call(PlanCache& plans, const ArrayDevice& device, const nb::dict& arg
   pending.launch();
   if (outputs.size() == 1) return outputs[0];
   return outputs.empty() ? nb::none() : nb::object(nb::tuple(outputs));
+}
+
+void prepare(PlanCache& plans, const ArrayDevice& device, const nb::dict& arguments, nb::handle expose,
+             std::uintptr_t stream) {
+  Call pending(plans, device, nb::none(), expose, stream);
+  for (const auto& [name, value] : arguments) pending.add(nb::cast<std::string_view>(name), value);
+  pending.plan();
 }
 
 }  // namespace attnjit::python

@@ -16,4 +16,8 @@ namespace attnjit::python {
 nanobind::object call(PlanCache& plans, const ArrayDevice& device, const nanobind::dict& arguments,
                       nanobind::handle allocate, nanobind::handle expose, std::optional<std::uintptr_t> stream);
 
+/// Checks the tensors of such a call and plans it, but launches nothing.
+void prepare(PlanCache& plans, const ArrayDevice& device, const nanobind::dict& arguments, nanobind::handle expose,
+             std::uintptr_t stream);
+
 }  // namespace attnjit::python

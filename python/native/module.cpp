@@ -92,6 +92,7 @@ void define(nb::module_& module) {
       .def_prop_ro("possible_outputs", [](const PlanCache& self) { return names_of(self, Operand::Use::output); })
       .def_prop_ro("updated", [](const PlanCache& self) { return names_of(self, Operand::Use::updated); })
       .def("layouts", layouts)
+      .def("prepare", prepare)
       .def("call", call, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
 }
 
