@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.utils.dlpack import to_dlpack
 
 from . import _dlpack
+from ._core import Device
 from ._devices import open_device
 from ._errors import InvalidInputError, UnsupportedError
 from ._recipe import Recipe, plans_of
@@ -34,20 +36,8 @@ _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def call(recipe: Recipe, arguments: dict[str, Any]) -> Any:
-    leader = None
-    is_plain = True
-    for name, value in arguments.items():
-        if isinstance(value, Tensor):
-            if value.requires_grad and torch.is_grad_enabled():
-                raise UnsupportedError(
-                    f"attnjit has no backward pass, but the tensor '{name}' needs a gradient; "
-                    "call it under torch.no_grad() or torch.inference_mode()"
-                )
-            leader = value if leader is None else leader
-            is_plain = is_plain and type(value) in _PLAIN_TYPES
+    leader = _direct_leader(arguments)
     if leader is None:
-        raise InvalidInputError("no argument is a tensor")
-    if torch.compiler.is_compiling() or not is_plain or _is_recorded() or leader.is_meta:
         return _call_op(recipe, arguments)
     result = _launch(recipe, arguments, leader)
     for name in recipe.possible_outputs + recipe.updated:
@@ -56,8 +46,65 @@ def call(recipe: Recipe, arguments: dict[str, Any]) -> Any:
     return result
 
 
-def _is_recorded() -> bool:
-    return bool(torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
+def if_accepted(recipe: Recipe, arguments: dict[str, Any], token: Tensor) -> Tensor:
+    """Raises what `call` would, and else returns `token`. Even in a graph, what reads that comes after the check."""
+    if _direct_leader(arguments) is None:
+        checked: Tensor = torch.ops.attnjit.check(
+            recipe.text, recipe.options, *_flatten(arguments), " ".join(recipe.outputs), token
+        )
+        return checked
+    _prepare(recipe, arguments, token)
+    return token
+
+
+def is_readable(value: Any) -> bool:
+    """Whether Python can read a tensor's entries without waiting for a device or upsetting a tracer."""
+    return type(value) in _PLAIN_TYPES and value.is_cpu and not _is_transformed()
+
+
+def _direct_leader(arguments: dict[str, Any]) -> Tensor | None:
+    """The tensor that decides the device, or None if the call must go through PyTorch's dispatcher."""
+    leader = None
+    is_plain = True
+    for name, value in arguments.items():
+        if isinstance(value, Tensor):
+            if value.requires_grad or value.is_nested or forward_ad._current_level >= 0:
+                _check(name, value)
+            leader = value if leader is None else leader
+            is_plain = is_plain and type(value) in _PLAIN_TYPES
+    if leader is None:
+        raise InvalidInputError("no argument is a tensor")
+    return leader if is_plain and not _is_transformed() and not leader.is_meta else None
+
+
+def refuse_nested(name: str, tensor: Tensor) -> None:
+    if tensor.is_nested:
+        raise UnsupportedError(
+            f"attnjit takes no nested tensor here, but '{name}' is one; pass its values() and offsets() "
+            "to flash_attn_varlen_func, or to a spec with ragged layouts"
+        )
+
+
+def _check(name: str, tensor: Tensor) -> None:
+    refuse_nested(name, tensor)
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise UnsupportedError(
+            f"attnjit has no backward pass, but the tensor '{name}' needs a gradient; "
+            "call it under torch.no_grad() or torch.inference_mode()"
+        )
+    # The rule for vmap looks inside a batched tensor.
+    may_be_dual = forward_ad._current_level >= 0 and not torch._C._functorch.is_batchedtensor(tensor)
+    if may_be_dual and forward_ad.unpack_dual(tensor).tangent is not None:
+        raise UnsupportedError(f"attnjit has no forward-mode derivative, but the tensor '{name}' has a tangent")
+
+
+def _is_transformed() -> bool:
+    return bool(
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+    )
 
 
 @functools.cache
@@ -76,28 +123,42 @@ def _expose(value: Any, stream: int) -> Any:
     return to_dlpack(value)
 
 
-def _launch(recipe: Recipe, arguments: dict[str, Any], leader: Tensor) -> Any:
+def _place_of(leader: Tensor) -> tuple[Device, int]:
+    """The device and its current stream."""
     if leader.is_cpu:
-        device, stream = open_device("cpu", torch.get_num_threads(), _gomp_parallel()), 0
-    elif leader.is_cuda and torch.version.hip is None:
+        return open_device("cpu", torch.get_num_threads(), _gomp_parallel()), 0
+    if leader.is_cuda and torch.version.hip is None:
         ordinal = leader.get_device()
-        device, stream = open_device(f"cuda:{ordinal}"), torch._C._cuda_getCurrentRawStream(ordinal)
-    else:
-        raise UnsupportedError(f"from PyTorch, attnjit runs on the CPU and NVIDIA GPUs, but not on {leader.device}")
+        return open_device(f"cuda:{ordinal}"), torch._C._cuda_getCurrentRawStream(ordinal)
+    raise UnsupportedError(f"from PyTorch, attnjit runs on the CPU and NVIDIA GPUs, but not on {leader.device}")
+
+
+def _launch(recipe: Recipe, arguments: dict[str, Any], leader: Tensor) -> Any:
+    device, stream = _place_of(leader)
     plans = plans_of(recipe.text, recipe.outputs, recipe.options)
     return plans.call(
         device, arguments, lambda shape, dtype: leader.new_empty(shape, dtype=_DTYPES[dtype]), _expose, stream
     )
 
 
-def _call_op(recipe: Recipe, arguments: dict[str, Any]) -> Any:
+def _prepare(recipe: Recipe, arguments: dict[str, Any], leader: Tensor) -> None:
+    device, stream = _place_of(leader)
+    plans_of(recipe.text, recipe.outputs, recipe.options).prepare(device, arguments, _expose, stream)
+
+
+def _flatten(arguments: dict[str, Any]) -> tuple[str, list[Tensor], list[int], list[float]]:
+    """As the custom ops take them: all names, and then the values by type."""
     given = {name: value for name, value in arguments.items() if value is not None}
-    written = {name: given.pop(name) for name in recipe.possible_outputs + recipe.updated if name in given}
     tensors = {name: value for name, value in given.items() if isinstance(value, Tensor)}
     ints = {name: value for name, value in given.items() if isinstance(value, (int, torch.SymInt))}
     floats = {name: float(value) for name, value in given.items() if name not in tensors and name not in ints}
-    names = " ".join([*tensors, *ints, *floats])
-    values = (list(tensors.values()), list(ints.values()), list(floats.values()))
+    return " ".join([*tensors, *ints, *floats]), list(tensors.values()), list(ints.values()), list(floats.values())
+
+
+def _call_op(recipe: Recipe, arguments: dict[str, Any]) -> Any:
+    given = {name: value for name, value in arguments.items() if value is not None}
+    written = {name: given.pop(name) for name in recipe.possible_outputs + recipe.updated if name in given}
+    names, *values = _flatten(given)
     if recipe.updated:
         torch.ops.attnjit.update(recipe.text, recipe.options, names, *values, " ".join(written), list(written.values()))
         return None
@@ -112,6 +173,9 @@ def _run(
     text: str, options: str, names: str, tensors: list[Tensor], ints: list[int], floats: list[float], outputs: str
 ) -> list[Tensor]:
     arguments = dict(zip(names.split(), [*tensors, *ints, *floats], strict=True))
+    if forward_ad._current_level >= 0:  # A graph calls this op itself.
+        with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False):
+            _direct_leader(arguments)
     result = _launch(Recipe(text, tuple(outputs.split()), options), arguments, tensors[0])
     return list(result) if isinstance(result, tuple) else [result]
 
@@ -129,6 +193,51 @@ def _update(
 ) -> None:
     arguments = dict(zip(names.split() + cache_names.split(), [*tensors, *ints, *floats, *caches], strict=True))
     _launch(Recipe(text, (), options), arguments, tensors[0])
+
+
+@torch.library.custom_op("attnjit::check", mutates_args=())
+def _check_call(
+    text: str,
+    options: str,
+    names: str,
+    tensors: list[Tensor],
+    ints: list[int],
+    floats: list[float],
+    outputs: str,
+    token: Tensor,
+) -> Tensor:
+    arguments = dict(zip(names.split(), [*tensors, *ints, *floats], strict=True))
+    _prepare(Recipe(text, tuple(outputs.split()), options), arguments, token)
+    return token.clone()
+
+
+@_check_call.register_fake
+def _describe_token(*arguments: Any) -> Tensor:
+    return torch.empty_like(arguments[-1])
+
+
+@_run.register_vmap
+def _run_each(
+    info: Any, axes: tuple[Any, ...], text: str, options: str, names: str, tensors: list[Tensor], *rest: Any
+) -> tuple[list[Tensor], list[int]]:
+    """One launch for each entry: a spec may read `b`, so the mapped axis cannot join the batch."""
+    for name, tensor in zip(names.split(), tensors, strict=False):
+        _check(name, tensor)
+    if info.batch_size == 0:
+        raise UnsupportedError("attnjit cannot run under a vmap over no entries")
+    results = []
+    for index in range(info.batch_size):
+        entry = [x if axis is None else x.select(axis, index) for x, axis in zip(tensors, axes[3], strict=True)]
+        results.append(torch.ops.attnjit.run(text, options, names, entry, *rest))
+    return [torch.stack(parts) for parts in zip(*results, strict=True)], [0] * len(results[0])
+
+
+def _refuse_vmap(*_: Any) -> None:
+    raise UnsupportedError("attnjit cannot write into a cache under vmap")
+
+
+_update.register_vmap(_refuse_vmap)
+_check_call.register_vmap(_refuse_vmap)
 
 
 def _example_of(name: str, tensor: Tensor) -> tuple[str, list[int]]:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ._errors import UnsupportedError
 from ._recipe import Recipe
-from ._torch_call import call
+from ._torch_call import call, if_accepted
 
 
 class Variant:
@@ -62,8 +62,15 @@ class Variant:
             self.score += f" + {name}[{indices}]"
 
     def run(self, q: Tensor, k: Tensor, v: Tensor, outputs: tuple[str, ...] = ("out",)) -> Any:
+        return call(self._recipe(outputs), {"q": q, "k": k, "v": v, **self.arguments})
+
+    def if_accepted(self, q: Tensor, k: Tensor, v: Tensor, outputs: tuple[str, ...], token: Tensor) -> Tensor:
+        """Raises what `run` would, and else returns `token`."""
+        return if_accepted(self._recipe(outputs), {"q": q, "k": k, "v": v, **self.arguments}, token)
+
+    def _recipe(self, outputs: tuple[str, ...]) -> Recipe:
         lines = [*self.lines, f"score = {self.score}", f"mask = {' and '.join(self.conditions) or 'true'}"]
-        return call(Recipe("\n".join(lines), outputs), {"q": q, "k": k, "v": v, **self.arguments})
+        return Recipe("\n".join(lines), outputs)
 
 
 def autocast(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -72,4 +79,5 @@ def autocast(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     if not torch.is_autocast_enabled(device):
         return q, k, v
     dtype = torch.get_autocast_dtype(device)
-    return q.to(dtype), k.to(dtype), v.to(dtype)
+    q, k, v = [x if x.dtype == torch.float64 else x.to(dtype) for x in (q, k, v)]
+    return q, k, v

@@ -9,10 +9,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import _kv_cache
 from ._errors import InvalidInputError, UnsupportedError
+from ._torch_call import is_readable
 from ._variant import Variant
 
-__all__ = ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"]
+__all__ = [
+    "flash_attn_func",
+    "flash_attn_kvpacked_func",
+    "flash_attn_qkvpacked_func",
+    "flash_attn_varlen_func",
+    "flash_attn_varlen_kvpacked_func",
+    "flash_attn_varlen_qkvpacked_func",
+    "flash_attn_with_kvcache",
+]
 
 
 def flash_attn_func(
@@ -55,13 +65,93 @@ def flash_attn_varlen_func(
     variant = _variant(dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes)
     variant.lines.append("q_layout = ragged")
     variant.arguments["q_offsets"] = cu_seqlens_q
+    _check_offsets("cu_seqlens_q", cu_seqlens_q, q)
+    _check_offsets("cu_seqlens_k", cu_seqlens_k, k if block_table is None else None)
     if block_table is None:
         variant.lines.append("kv_layout = ragged")
         variant.arguments["kv_offsets"] = cu_seqlens_k
     else:
         variant.lines.append("kv_layout = paged")
-        variant.arguments.update(page_table=block_table, kv_lens=cu_seqlens_k.diff())
+        lengths = cu_seqlens_k.diff()
+        _kv_cache.Cache(k, v, cu_seqlens_q.shape[0] - 1, block_table, None).check_reads("cu_seqlens_k", lengths)
+        variant.arguments.update(page_table=block_table, kv_lens=lengths)
     return (*_with_lse(variant, q, k, v), None) if return_attn_probs else variant.run(q, k, v)
+
+
+def flash_attn_qkvpacked_func(
+    qkv: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    """`flash_attn_func` on `qkv [batch, tokens, 3, heads, head_dim]`."""
+    q, k, v = _unpack("qkv", qkv, 5)
+    options = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes, deterministic, return_attn_probs
+    return flash_attn_func(q, k, v, *options)
+
+
+def flash_attn_kvpacked_func(
+    q: Tensor,
+    kv: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    """`flash_attn_func` on `kv [batch, tokens, 2, kv_heads, head_dim]`."""
+    k, v = _unpack("kv", kv, 5)
+    options = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes, deterministic, return_attn_probs
+    return flash_attn_func(q, k, v, *options)
+
+
+def flash_attn_varlen_qkvpacked_func(
+    qkv: Tensor,
+    cu_seqlens: Tensor,
+    max_seqlen: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    """`flash_attn_varlen_func` on `qkv [tokens, 3, heads, head_dim]`."""
+    q, k, v = _unpack("qkv", qkv, 4)
+    options = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes, deterministic, return_attn_probs
+    return flash_attn_varlen_func(q, k, v, cu_seqlens, cu_seqlens, max_seqlen, max_seqlen, *options)
+
+
+def flash_attn_varlen_kvpacked_func(
+    q: Tensor,
+    kv: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    """`flash_attn_varlen_func` on `kv [tokens, 2, kv_heads, head_dim]`."""
+    k, v = _unpack("kv", kv, 4)
+    options = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes, deterministic, return_attn_probs
+    return flash_attn_varlen_func(q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, *options)
 
 
 def flash_attn_with_kvcache(
@@ -96,38 +186,60 @@ def flash_attn_with_kvcache(
         raise UnsupportedError("cache_batch_idx cannot be used with block_table")
 
     variant = _variant(0.0, softmax_scale, causal, window_size, softcap, alibi_slopes)
-    batch, page_size = q.shape[0], k_cache.shape[1]
-    # A row of an unpaged cache is one page.
-    pages = block_table if cache_batch_idx is None else cache_batch_idx[:, None]
-    if cache_seqlens is None and pages is not None:
-        cache_seqlens = pages.shape[1] * page_size
-    lengths = q.new_full([batch], cache_seqlens, dtype=torch.int32) if isinstance(cache_seqlens, int) else cache_seqlens
-
-    if k is not None and v is not None and lengths is not None:
-        first = lengths[:, None].long()
-        positions = first + torch.arange(k.shape[1], device=q.device)
-        if rotary_cos is not None and rotary_sin is not None:
-            is_ordered = causal or max(window_size) >= 0
-            q_positions = first + torch.arange(q.shape[1], device=q.device) if is_ordered else first
-            q = _rotate(q, rotary_cos[q_positions], rotary_sin[q_positions], rotary_interleaved)
-            k = _rotate(k, rotary_cos[positions], rotary_sin[positions], rotary_interleaved)
-        if block_table is not None:
-            place = (block_table.gather(1, positions // page_size), positions % page_size)
-        else:
-            place = (torch.arange(batch, device=q.device)[:, None] if pages is None else pages, positions)
-        k_cache[place], v_cache[place] = k, v
-        lengths = lengths + k.shape[1]
-
-    variant.arguments["kv_lens"] = lengths
-    if pages is not None:
+    for name, tensor in (("q", q), ("k", k), ("v", v)):
+        _kv_cache.check_rank(name, tensor, 4)
+    cache = _kv_cache.Cache(k_cache, v_cache, q.shape[0], block_table, cache_batch_idx)
+    if cache.pages is not None:
         variant.lines.append("kv_layout = paged")
-        variant.arguments["page_table"] = pages
-    elif k_cache.shape[0] > batch:
-        k_cache, v_cache = k_cache[:batch], v_cache[:batch]
+        variant.arguments["page_table"] = cache.pages
     if cache_leftpad is not None:
         variant.tensor("leftpad", "int[batch]", cache_leftpad)
         variant.conditions.append("k_idx >= leftpad[b]")
-    return _with_lse(variant, q, k_cache, v_cache) if return_softmax_lse else variant.run(q, k_cache, v_cache)
+
+    if k is None or v is None or cache_seqlens is None:
+        if cache_seqlens is not None or cache.pages is not None:
+            lengths = cache.capacity if cache_seqlens is None else cache_seqlens
+            cache.check_reads("cache_seqlens", lengths)
+            variant.arguments["kv_lens"] = cache.per_request(lengths)
+    else:
+        if k.shape[0] != q.shape[0] or k.shape[:2] != v.shape[:2]:
+            raise InvalidInputError(f"k and v must have the same tokens, for each of q's {q.shape[0]} sequences")
+        if any(reach != int(reach) for reach in window_size):
+            raise InvalidInputError("window_size must hold two ints")
+        room = None
+        # Without an order, every query is turned as the first new key is.
+        turned = q.shape[1] if causal or max(window_size) >= 0 else 1
+        if rotary_cos is not None and rotary_sin is not None:
+            room = _rotary_room(rotary_cos, rotary_sin, q, k, cache_seqlens, max(turned, k.shape[1]))
+        starts = cache.per_request(cache_seqlens)
+        slots, variant.arguments["kv_lens"] = cache.place(cache_seqlens, k.shape[1], room)
+        if rotary_cos is not None and rotary_sin is not None:
+            q = _rotate(q, rotary_cos, rotary_sin, starts, turned, rotary_interleaved)
+            k = _rotate(k, rotary_cos, rotary_sin, starts, k.shape[1], rotary_interleaved)
+        outputs = ("out", "lse") if return_softmax_lse else ("out",)
+        cache.store(k, v, variant.if_accepted(q, cache.k, cache.v, outputs, slots))
+    return _with_lse(variant, q, cache.k, cache.v) if return_softmax_lse else variant.run(q, cache.k, cache.v)
+
+
+def _unpack(name: str, packed: Tensor, rank: int) -> tuple[Tensor, ...]:
+    """Views of one tensor for each letter of `name`."""
+    _kv_cache.check_rank(name, packed, rank)
+    if packed.shape[-3] != len(name):
+        raise InvalidInputError(
+            f"{name} must have {len(name)} entries on the axis before its heads, not {packed.shape[-3]}"
+        )
+    return tuple(packed.unbind(-3))
+
+
+def _check_offsets(name: str, offsets: Tensor, rows: Tensor | None) -> None:
+    """A kernel would clamp them."""
+    _kv_cache.check_rank(name, offsets, 1)
+    if is_readable(offsets):
+        ends = [0, *offsets.tolist()]
+        if ends != sorted(ends):
+            raise InvalidInputError(f"{name} must not be negative or decrease")
+        if rows is not None and rows.ndim == 3 and not rows.is_nested and ends[-1] > rows.shape[0]:
+            raise InvalidInputError(f"{name} ends at {ends[-1]}, but there are only {rows.shape[0]} tokens")
 
 
 def _variant(
@@ -136,7 +248,7 @@ def _variant(
     variant = Variant(scale, dropout)
     left, right = window[0], 0 if causal else window[1]
     variant.window(left if left >= 0 else None, right if right >= 0 else None)
-    variant.softcap(softcap)
+    variant.softcap(softcap if softcap and softcap > 0 else None)
     if slopes is not None:
         variant.tensor("slopes", "float[batch, heads]", slopes[None] if slopes.ndim == 1 else slopes)
         variant.score += " - slopes[b, h] * abs(q - k)"
@@ -148,10 +260,22 @@ def _with_lse(variant: Variant, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor
     return out, lse.transpose(-1, -2).contiguous()
 
 
-def _rotate(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
+def _rotary_room(cos: Tensor, sin: Tensor, q: Tensor, k: Tensor, starts: int | Tensor, count: int) -> int:
+    """The last start from which the tables can turn `count` tokens."""
+    if cos.ndim != 2 or cos.shape != sin.shape or 2 * cos.shape[1] > min(q.shape[-1], k.shape[-1]):
+        raise InvalidInputError("rotary_cos and rotary_sin must both have the shape [positions, head_dim / 2 or fewer]")
+    needed = max([0, *_kv_cache.known_values("cache_seqlens", starts)]) + count
+    if needed > cos.shape[0]:
+        raise InvalidInputError(f"rotary_cos and rotary_sin have {cos.shape[0]} positions, but {needed} are needed")
+    last: int = cos.shape[0] - count
+    return last
+
+
+def _rotate(x: Tensor, cos: Tensor, sin: Tensor, starts: Tensor, count: int, interleaved: bool) -> Tensor:
     """The caller's tables may hold any angles, which the language's `rope` cannot read."""
+    positions = (starts[:, None] + torch.arange(count, device=starts.device)).clamp(0, cos.shape[0] - 1)[..., None]
     width = 2 * cos.shape[-1]
-    cos, sin, turned = cos[:, :, None].float(), sin[:, :, None].float(), x[..., :width].float()
+    cos, sin, turned = cos[positions].float(), sin[positions].float(), x[..., :width].float()
     first, second = (turned[..., 0::2], turned[..., 1::2]) if interleaved else turned.chunk(2, -1)
     pair = (first * cos - second * sin, first * sin + second * cos)
     turned = torch.stack(pair, -1 if interleaved else -2).flatten(-2)

@@ -6,6 +6,7 @@ from plain import assert_close, attention
 from torch.nn.attention.bias import causal_lower_right
 
 import attnjit
+from attnjit import flash_attn
 from attnjit.flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 from attnjit.torch import scaled_dot_product_attention
 
@@ -125,3 +126,81 @@ def test_drop_ins_compile_whole(normal):
     tensors = normal(2, 20, 4, 64), normal(2, 33, 4, 64), normal(2, 33, 4, 64)
     compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
     torch.testing.assert_close(compiled(*tensors), layer(*tensors), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 0, 1), (1, 0, 2), (2, 1, 0), (1, 2, 0)])
+def test_sdpa_lays_its_output_out_as_the_query(normal, order):
+    back = [*(order.index(axis) for axis in range(3)), 3]
+    q = normal(*((2, 4, 20)[axis] for axis in order), 3 * 64).permute(back)[..., :64]
+    k, v, mask = normal(2, 2, 33, 64), normal(2, 2, 33, 64), normal(20, 33)
+    compiled = torch.compile(scaled_dot_product_attention, fullgraph=True, dynamic=True, backend="aot_eager")
+    for attend in [scaled_dot_product_attention, compiled][: 2 if order[1] != 1 and order[0] != 1 else 1]:
+        out = attend(q, k, v, mask, enable_gqa=True)
+        assert out.permute(*order, 3).is_contiguous()
+        assert_close(out, sdpa_in_f64(q, k, v, attn_mask=mask, enable_gqa=True))
+
+
+@pytest.mark.parametrize(("k_heads", "v_heads"), [(2, 3), (6, 2), (1, 3)])
+def test_sdpa_takes_unequal_key_and_value_heads(normal, k_heads, v_heads):
+    tensors = normal(2, 6, 20, 64), normal(2, k_heads, 33, 64), normal(2, v_heads, 33, 64)
+    assert_close(scaled_dot_product_attention(*tensors, enable_gqa=True), sdpa_in_f64(*tensors, enable_gqa=True))
+    with pytest.raises(attnjit.InvalidInputError, match="enable_gqa"):
+        scaled_dot_product_attention(*tensors)
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_sdpa_takes_jagged_tensors(normal, is_causal):
+    def jagged(lengths, heads):
+        parts = [normal(length, heads, 64) for length in lengths]
+        return torch.nested.nested_tensor(parts, layout=torch.jagged).transpose(1, 2)
+
+    q, k, v = jagged([5, 20, 1], 4), jagged([9, 13, 4], 2), jagged([9, 13, 4], 2)
+    out = scaled_dot_product_attention(q, k, v, is_causal=is_causal, enable_gqa=True)
+    assert out.shape == q.shape
+    for ours, *tensors in zip(*(x.unbind() for x in (out, q, k, v)), strict=True):
+        assert_close(ours, sdpa_in_f64(*tensors, is_causal=is_causal, enable_gqa=True))
+    with pytest.raises(attnjit.InvalidInputError, match="same offsets"):
+        scaled_dot_product_attention(q, k, jagged([13, 9, 4], 2), enable_gqa=True)
+    with pytest.raises(attnjit.UnsupportedError, match="nested"):
+        scaled_dot_product_attention(q, normal(3, 4, 9, 64), normal(3, 4, 9, 64))
+
+
+def test_packed_functions_match_the_unpacked(normal, device):
+    qkv, ends = normal(2, 20, 3, 4, 64), torch.tensor([0, 20, 40], dtype=torch.int32, device=device)
+    rows = qkv.flatten(0, 1)
+    options = 0.0, 0.3, True, (9, 0), 3.0, torch.rand(4, device=device), False, True
+    out, lse, _ = flash_attn_func(*qkv.unbind(2), *options)
+    for dense in (
+        flash_attn.flash_attn_qkvpacked_func(qkv, *options),
+        flash_attn.flash_attn_kvpacked_func(qkv[:, :, 0], qkv[:, :, 1:], *options),
+    ):
+        torch.testing.assert_close(dense, (out, lse, None), atol=0, rtol=0)
+    for ragged in (
+        flash_attn.flash_attn_varlen_qkvpacked_func(rows, ends, 20, *options),
+        flash_attn.flash_attn_varlen_kvpacked_func(rows[:, 0], rows[:, 1:], ends, ends, 20, 20, *options),
+    ):
+        assert_close(ragged[0], out.flatten(0, 1))
+        assert_close(ragged[1].to(out.dtype), torch.cat(list(lse), 1))
+    with pytest.raises(attnjit.InvalidInputError, match="kv must have 2 entries"):
+        flash_attn.flash_attn_kvpacked_func(qkv[:, :, 0], qkv)
+
+
+def test_flash_takes_a_negative_softcap_for_none(normal):
+    tensors = normal(3, 1, 20, 4, 64)
+    assert torch.equal(flash_attn_func(*tensors, softcap=-1.0), flash_attn_func(*tensors))
+
+
+@pytest.mark.parametrize(
+    ("ends", "cause"), [([0, 9, 21], "only 20"), ([0, 12, 9], "decrease"), ([-1, 9, 20], "negative")]
+)
+def test_flash_varlen_refuses_offsets_that_a_kernel_would_clamp(ends, cause):
+    q, good, bad = torch.randn(20, 4, 64), torch.tensor([0, 9, 20]), torch.tensor(ends)
+    for offsets in ((good, bad), (bad, good)):
+        with pytest.raises(attnjit.InvalidInputError, match=cause):
+            flash_attn_varlen_func(q, q, q, *offsets, 20, 20)
+
+
+def test_flash_varlen_refuses_a_length_beyond_its_table():
+    q, cache, ends = torch.randn(1, 4, 64), torch.randn(4, 16, 4, 64), torch.tensor([[0, 1], [0, 33]])
+    with pytest.raises(attnjit.InvalidInputError, match="block_table has room for 32"):
+        flash_attn_varlen_func(q, cache, cache, *ends, 1, 33, block_table=torch.tensor([[0, 1]]))
