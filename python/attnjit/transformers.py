@@ -1,13 +1,21 @@
-"""Importing this module lets a transformers model take `attn_implementation="attnjit"`."""
+"""Importing this module lets a transformers model take `attn_implementation="attnjit"`.
 
+Eager attention is the one form that every model supports. So a model gets eager's masks, and only the function that
+attends is replaced.
+"""
+
+import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.masking_utils import causal_mask_function, sdpa_mask
+from transformers.masking_utils import bidirectional_mask_function, causal_mask_function, sdpa_mask
+from transformers.utils.import_utils import is_tracing
 
-from ._errors import UnsupportedError
+from . import _model_hooks
+from ._deferred_mask import DeferredMask, defer
+from ._errors import InvalidInputError, UnsupportedError
 from ._variant import Variant, autocast
 
 __all__: list[str] = []
@@ -30,6 +38,8 @@ def _attention(
     s_aux: Tensor | None = None,
     sinks: Tensor | None = None,
     position_bias: Tensor | None = None,
+    cu_seq_lens_q: Tensor | None = None,
+    cu_seq_lens_k: Tensor | None = None,
     **others: Any,
 ) -> tuple[Tensor, None]:
     for name in _UNSUPPORTED:
@@ -43,24 +53,93 @@ def _attention(
         variant.tensor("sinks", "float[heads]", sinks.reshape(-1))
         variant.lines.append("sink = sinks[h]")
 
-    if attention_mask is None:
-        # As with SDPA, several queries without a mask are the first tokens, and one is the last.
-        causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+    q_length, kv_length = query.shape[2], key.shape[2]
+    if isinstance(attention_mask, DeferredMask) and not attention_mask.is_rule_for(q_length, kv_length):
+        attention_mask = attention_mask.build()
+    may_hide_rows = False
+    if isinstance(attention_mask, DeferredMask):
+        attention_mask.add_to(variant)
+        may_hide_rows = attention_mask.visible is not None
+        if cu_seq_lens_q is None and not may_hide_rows and attention_mask.q_start is not None:
+            _warn_if_packed(others.get("position_ids"), q_length)
+    elif attention_mask is not None:
+        _check_mask(attention_mask)
+        variant.mask("attention_mask", attention_mask)
+        may_hide_rows = attention_mask.is_floating_point()
+    else:
+        # A layer without a mask may state one. As with SDPA, several queries are the first tokens, and one the last.
+        causal = getattr(module, "is_causal", False) if is_causal is None else is_causal
         reach = None if sliding_window is None else sliding_window - 1
-        if query.shape[2] > 1:
+        if q_length > 1:
             variant.lines.append("q_start = 0")
         variant.window(reach, 0 if causal else reach)
-    elif attention_mask.ndim != 4:
-        raise UnsupportedError(f"attn_implementation='attnjit' needs a mask of 4 axes, not {attention_mask.ndim}")
-    elif attention_mask.dtype == torch.int32:
-        variant.tensor("first", "int[batch, kv_len]", attention_mask[:, 0, 0])
-        variant.tensor("last", "int[batch, kv_len]", attention_mask[:, 0, 1])
-        variant.conditions.append("first[b, k_idx] <= q_idx <= last[b, k_idx]")
-    else:
-        variant.mask("attention_mask", attention_mask)
+    if cu_seq_lens_q is not None or cu_seq_lens_k is not None:
+        _keep_documents_apart(variant, query, key, cu_seq_lens_q, cu_seq_lens_k)
 
-    query, key, value = autocast(query, key, value)
-    return variant.run(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)), None
+    query, key, value = autocast(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2))
+    if q_length == 1 or not may_hide_rows:
+        return variant.run(query, key, value), None
+    out, lse = variant.run(query, key, value, ("out", "lse"))
+    return _fill_hidden_rows(out, lse, value, attention_mask), None
+
+
+def _fill_hidden_rows(out: Tensor, lse: Tensor, value: Tensor, mask: Any) -> Tensor:
+    """Eager gives a row that sees no key the mean of all values, which a recurrent layer carries to real tokens."""
+    is_hidden = lse.isneginf()
+    if out.is_cpu and not is_tracing(out) and not is_hidden.any():
+        return out
+    if not isinstance(mask, DeferredMask):  # Under a row of -inf, eager gives NaN, and SDPA zeros.
+        is_hidden = is_hidden & mask.amax(-1).isfinite().transpose(1, 2)
+    mean = value.mean(1, keepdim=True).repeat_interleave(out.shape[2] // value.shape[2], 2)
+    return torch.where(is_hidden[..., None], mean, out)
+
+
+def _check_mask(mask: Any) -> None:
+    if not isinstance(mask, Tensor):
+        raise UnsupportedError(f"attn_implementation='attnjit' needs a tensor as its mask, not a {type(mask).__name__}")
+    if mask.ndim != 4:
+        raise UnsupportedError(f"attn_implementation='attnjit' needs a mask of 4 axes, not {mask.ndim}")
+    if mask.dtype != torch.bool and not mask.is_floating_point():
+        raise InvalidInputError(
+            f"attn_implementation='attnjit' cannot tell what a mask of 4 axes and {mask.dtype} means; "
+            "pass bools that are true where a key is visible, or floats to add to the scores"
+        )
+
+
+def _keep_documents_apart(
+    variant: Variant, query: Tensor, key: Tensor, q_offsets: Tensor | None, k_offsets: Tensor | None
+) -> None:
+    """The offsets count through the batch, as they do for flash-attn."""
+    if q_offsets is None or k_offsets is None or q_offsets.ndim != 1 or q_offsets.shape != k_offsets.shape:
+        raise InvalidInputError("attnjit needs both cu_seq_lens_q and cu_seq_lens_k, of one axis and the same length")
+    batch, q_length, kv_length = query.shape[0], query.shape[2], key.shape[2]
+    if not is_tracing(q_offsets):
+        q_ends, k_ends = q_offsets.tolist(), k_offsets.tolist()
+        is_ordered = all(ends[:1] == [0] and ends == sorted(ends) for ends in (q_ends, k_ends))
+        # A static cache has more keys than the prompt fills.
+        has_all_keys = k_ends[-1:] == [batch * kv_length] or (batch == 1 and k_ends == q_ends and q_length < kv_length)
+        if not (is_ordered and q_ends[-1] == batch * q_length and has_all_keys):
+            raise InvalidInputError(
+                f"attnjit needs cu_seq_lens_q and cu_seq_lens_k to rise from 0 to this layer's {batch * q_length} "
+                f"queries and {batch * kv_length} keys, padding included"
+            )
+    for side, axis, offsets, length in (("q", "q_len", q_offsets, q_length), ("k", "kv_len", k_offsets, kv_length)):
+        tokens = torch.arange(batch * length, device=query.device).view(batch, length)
+        documents = torch.bucketize(tokens, offsets.to(tokens), right=True, out_int32=True)
+        variant.tensor(f"{side}_document", f"int[batch, {axis}]", documents)
+    variant.conditions.append("q_document[b, q_idx] == k_document[b, k_idx]")
+
+
+def _warn_if_packed(positions: Any, q_length: int) -> None:
+    """For a plain causal mask. It looks only where that needs no wait for a GPU."""
+    if not isinstance(positions, Tensor) or is_tracing(positions) or q_length == 1 or not positions.is_cpu:
+        return
+    if positions.shape[1:] == (q_length,) and ((positions[:, 1:] == 0) & (positions[:, :-1] > 0)).any():
+        warnings.warn(
+            "position_ids restart, but this model's mask lets the sequences see each other, with attnjit as with eager "
+            "attention; pass use_cache=False and no attention_mask, or cu_seq_lens_q and cu_seq_lens_k",
+            stacklevel=1,
+        )
 
 
 def _mask(
@@ -70,41 +149,45 @@ def _mask(
     q_offset: int | Tensor = 0,
     kv_offset: int = 0,
     attention_mask: Tensor | None = None,
+    dtype: torch.dtype = torch.float32,
     **others: Any,
 ) -> Tensor | None:
-    """For a causal or sliding mask, the first and last query that see each key: int32 [batch, 1, 2, keys].
-
-    That takes linear memory. Any other pattern, and one query, gets SDPA's boolean mask.
-    """
+    """What `eager_mask` gives. Causal, sliding and padding masks take linear memory, and others a bool a pair."""
+    shape, device = (batch_size, 1, q_length, kv_length), others.get("device", "cpu")
+    dtype = dtype if dtype.is_floating_point else torch.float32  # Token ids may stand in for the embeddings.
     window = others.get("local_size")
-    if q_length == 1 or not _is_causal_band(window, others):
-        mask: Tensor | None = sdpa_mask(
-            batch_size, q_length, kv_length, q_offset, kv_offset, attention_mask=attention_mask, **others
+    if _is_causal_band(window, others):
+        return defer(
+            shape, dtype, device, _real_keys(attention_mask, kv_offset, kv_length), q_offset - kv_offset, window
         )
-        return mask
-    is_whole = window is None and isinstance(q_offset, int) and q_offset == kv_offset == 0
-    if is_whole and (attention_mask is None or (not torch.compiler.is_compiling() and attention_mask.all())):
-        return None
 
-    first = torch.arange(kv_length, device=others.get("device")) + (kv_offset - q_offset)
-    last = torch.full_like(first, q_length) if window is None else first + (window - 1)
-    first, last = first.expand(batch_size, -1), last.expand(batch_size, -1)
-    if attention_mask is not None:
-        real = attention_mask[:, kv_offset : kv_offset + kv_length]
-        real = torch.nn.functional.pad(real, (0, kv_length - real.shape[1]))
-        last = torch.where(real.bool(), last, -1)
-    return torch.stack([first, last], 1)[:, None].int()
+    # Without a causal part, one row serves every query.
+    rows = 1 if others.get("mask_function") is bidirectional_mask_function else q_length
+    others["allow_is_causal_skip"] = False
+    visible = sdpa_mask(batch_size, rows, kv_length, q_offset, kv_offset, attention_mask=attention_mask, **others)
+    # Never None, which would leave the choice to the layer's `is_causal`: some layers state that wrongly.
+    return defer(shape, dtype, device, visible)
 
 
 def _is_causal_band(window: int | None, others: dict[str, Any]) -> bool:
+    if window is None:
+        return others.get("mask_function", causal_mask_function) is causal_mask_function
     # transformers forbids the skip whenever it lays another pattern over the causal one.
     if not others.get("allow_is_causal_skip", True):
         return False
-    if window is None:
-        return others.get("mask_function", causal_mask_function) is causal_mask_function
     config = others.get("config")
     return window == getattr(config, "sliding_window", None) and window != getattr(config, "attention_chunk_size", None)
 
 
+def _real_keys(padding: Tensor | None, kv_offset: int, kv_length: int) -> Tensor | None:
+    """Bools [batch, 1, 1, keys], or None if no key is padding."""
+    if padding is None:
+        return None
+    real = padding[:, kv_offset : kv_offset + kv_length].bool()
+    real = torch.nn.functional.pad(real, (0, kv_length - real.shape[1]))
+    return None if not is_tracing(real) and real.all() else real[:, None, None]
+
+
 AttentionInterface.register("attnjit", _attention)
 AttentionMaskInterface.register("attnjit", _mask)
+_model_hooks.install()

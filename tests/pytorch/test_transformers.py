@@ -1,7 +1,11 @@
+import copy
+
 import pytest
 import torch
 import transformers
 from plain import full_only
+from torch.utils._python_dispatch import TorchDispatchMode
+from transformers import masking_utils
 
 import attnjit.transformers
 
@@ -76,6 +80,108 @@ def test_packed_sequences_do_not_see_each_other(device):
     assert_close(model(ids, position_ids=positions, use_cache=False).logits[:, 12:], model(ids[:, 12:]).logits)
 
 
+@pytest.mark.parametrize("name", ["llama", "gemma2"])
+def test_offsets_keep_packed_sequences_apart(name, device):
+    model, ids = tiny(name, device), padded(device)["input_ids"][:2]
+    ends = torch.tensor([0, 12, 20, 25, 40], dtype=torch.int32, device=device)
+    parts = ids.flatten().split(ends.diff().tolist())
+    expected = torch.cat([model(part[None]).logits[0] for part in parts])
+    positions = torch.cat([torch.arange(len(part), device=device) for part in parts]).view(2, 20)
+    compiled = torch.compile(model, fullgraph=True, backend="eager")
+    for run in [model, compiled][: 2 if name == "llama" else 1]:
+        logits = run(ids, position_ids=positions, cu_seq_lens_q=ends, cu_seq_lens_k=ends).logits
+        assert_close(logits.flatten(0, 1), expected)
+    for wrong in ({"cu_seq_lens_q": ends}, {"cu_seq_lens_q": ends[:-1], "cu_seq_lens_k": ends[:-1]}):
+        with pytest.raises(attnjit.InvalidInputError, match="cu_seq_lens_k"):
+            model(ids, **wrong)
+
+
+def test_positions_that_transformers_passes_over_are_warned_of():
+    positions = torch.cat([torch.arange(12), torch.arange(8)])[None]
+    with pytest.warns(UserWarning, match="use_cache=False"):
+        tiny("llama", "cpu")(positions, position_ids=positions, use_cache=True)
+
+
+def test_a_users_mask_means_what_it_says(device):
+    model, ids = tiny("llama", device), padded(device)["input_ids"][:1, :2]
+    visible = torch.tensor([[[[1, 1], [0, 1]]]], device=device)
+    ours, theirs = both(model, "eager", lambda: model(ids, visible.log()).logits)
+    assert_close(ours, theirs)
+    model.set_attn_implementation("attnjit")
+    assert_close(model(ids, visible.bool()).logits, theirs)
+    with pytest.raises(attnjit.InvalidInputError, match="int32"):
+        model(ids, visible.int())
+
+
+def mask_of(model, batch):
+    embeds = model.model.embed_tokens(batch["input_ids"])
+    return masking_utils.create_sliding_window_causal_mask(model.config, embeds, batch["attention_mask"], None)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda mask: mask + 0,
+        lambda mask: torch.cat(tensors=[mask, mask], dim=-1),
+        lambda mask: mask[:, :, 3:, :9],
+        lambda mask: mask[:, :, :, :99].to(mask.device, copy=True).contiguous(),
+        lambda mask: mask.to(torch.bfloat16),
+        lambda mask: torch.tensor([*mask.shape, *mask.stride()]),
+        lambda mask: torch.tensor(mask.tolist()),
+        lambda mask: torch.from_dlpack(mask),
+        copy.deepcopy,
+    ],
+)
+def test_model_code_sees_the_eager_mask(read):
+    model, batch = tiny("gemma2", "cpu"), padded("cpu")
+    ours, theirs = both(model, "eager", lambda: read(mask_of(model, batch)))
+    assert type(ours) is torch.Tensor
+    assert torch.equal(ours, theirs)
+
+
+def test_a_write_into_a_mask_counts(device):
+    model, batch = tiny("gemma2", device), padded(device)
+
+    def with_prefix():
+        mask = mask_of(model, batch)
+        mask[0, :, :9, :9] = 0
+        return model(batch["input_ids"], mask, use_cache=False).logits
+
+    ours, theirs = both(model, "eager", with_prefix)
+    assert_close(ours, theirs)
+    model.set_attn_implementation("attnjit")
+    assert_close(torch.compile(with_prefix, fullgraph=True, backend="eager")(), theirs)
+
+
+class LargestTensor(TorchDispatchMode):
+    size = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor):
+            self.size = max(self.size, result.untyped_storage().nbytes())
+        return result
+
+
+def test_a_long_padded_prompt_takes_linear_memory(device):
+    ids = torch.ones(1, 2048, dtype=torch.long, device=device)
+    real = torch.arange(2048, device=device)[None] > 6
+    config = transformers.BertConfig(**SIZES, num_attention_heads=4, max_position_embeddings=2048)
+    encoder = transformers.AutoModel.from_config(config, attn_implementation="attnjit").to(device).eval()
+    for model in (tiny("gemma2", device), encoder):
+        with LargestTensor() as largest:
+            model(ids, real)
+        assert 0 < largest.size < 2048**2 / 2
+
+
+def test_a_model_that_attends_by_itself_is_warned_of_once():
+    with pytest.warns(UserWarning, match="attnjit never runs in BloomForCausalLM") as caught:
+        transformers.AutoModelForCausalLM.from_config(
+            transformers.BloomConfig(vocab_size=99), attn_implementation="attnjit"
+        )
+    assert len(caught) == 1
+
+
 def test_an_encoder_sees_both_ways(device):
     config = transformers.BertConfig(**SIZES, num_attention_heads=4, initializer_range=0.2)
     model, batch = transformers.BertModel(config).to(device).eval(), padded(device)
@@ -87,6 +193,23 @@ def test_a_model_compiles_whole(device):
     model, batch = tiny("gemma2", device), padded(device)
     compiled = torch.compile(model, fullgraph=True, backend="eager")
     assert_close(compiled(**batch, use_cache=False).logits, model(**batch).logits)
+
+
+def test_a_mask_enters_and_leaves_compiled_regions_unbuilt(device):
+    model, batch = tiny("gemma2", device), padded(device)
+    mask = torch.compile(mask_of, fullgraph=True, backend="aot_eager")(model, batch)
+    expected = model(batch["input_ids"], mask_of(model, batch), use_cache=False).logits
+    compiled = torch.compile(lambda: model(batch["input_ids"], mask, use_cache=False), fullgraph=True, backend="eager")
+    assert_close(compiled().logits, expected)
+    assert mask.built is None
+
+
+def test_an_exported_model_serves_other_lengths(device):
+    model, batch = tiny("gemma2", device), padded(device)
+    shapes = {name: {1: torch.export.Dim.DYNAMIC} for name in batch} | {"use_cache": None}
+    program = torch.export.export(model, (), batch | {"use_cache": False}, dynamic_shapes=shapes)
+    shorter = {name: value[:, :15] for name, value in batch.items()} | {"use_cache": False}
+    assert_close(program.module()(**shorter).logits, model(**shorter).logits)
 
 
 def test_training_is_refused(device):

@@ -1,0 +1,135 @@
+"""Every architecture of transformers gives what eager attention gives, or is refused in attnjit's own words."""
+
+import inspect
+import random
+import warnings
+
+import huggingface_hub
+import pytest
+import torch
+import transformers
+from architectures import NAMES, TOKENS, build, floats, smallest
+from plain import IS_FULL
+
+import attnjit.transformers
+
+# Each of these must build and be right.
+HARD = ["bloom", "mpnet", "mpt", "pegasus_x", "splinter", "deepseek_v4", "doge", "falcon", "t5", "vit", "wav2vec2"]
+SAMPLE = NAMES if IS_FULL else sorted({*HARD, *random.Random(0).sample(NAMES, 8)})
+TOLERANCE = 1e-4
+ENDS = [0, 12, TOKENS]
+
+
+def scenarios(model, inputs):
+    """Each one's name, and a function of a model."""
+    yield "plain", lambda model: model(**inputs)
+    accepted = inspect.signature(model.forward).parameters
+    main = inputs.get("input_ids", next(iter(inputs.values())))
+    if "attention_mask" in accepted and main.ndim < 4:
+        right = torch.ones(main.shape[:2], dtype=torch.long)
+        right[1, main.shape[1] * 2 // 3 :] = right[2, -2:] = 0
+        left = right.flip(1)
+        yield "padded right", lambda model: model(**inputs, attention_mask=right)
+        yield "padded left", lambda model: model(**inputs, attention_mask=left)
+    else:
+        left = None
+    if "position_ids" in accepted and set(inputs) == {"input_ids"}:
+        packed = {"input_ids": main[:1], "position_ids": torch.cat([torch.arange(12), torch.arange(8)])[None]}
+        offsets = dict.fromkeys(["cu_seq_lens_q", "cu_seq_lens_k"], torch.tensor(ENDS, dtype=torch.int32))
+        yield "packed by positions", lambda model: model(**packed, use_cache=False)
+        yield "packed by offsets", lambda model: model(**packed, **offsets)
+    if model.can_generate():
+        options = {"do_sample": False, "num_beams": 1, "max_new_tokens": 3, "disable_compile": True}
+        options |= {"output_logits": True, "return_dict_in_generate": True}
+        options |= {name: value for name, value in inputs.items() if name != "decoder_input_ids"}
+        padded = options | {"attention_mask": left}
+        yield "generating", lambda model: model.generate(**options).logits
+        yield "generating, padded", lambda model: model.generate(**padded).logits
+        yield "generating, static", lambda model: model.generate(**padded, cache_implementation="static").logits
+
+
+def results(run, model):
+    torch.manual_seed(0)
+    return floats(run(model))
+
+
+def error(ours, theirs):
+    """The largest, as a share of its tensor's largest entry. Entries that stand for minus infinity set no scale."""
+    errors = [0.0]
+    for x, y in zip(ours, theirs, strict=True):
+        x, y = (tensor.nan_to_num(1e9).clamp(-1e9, 1e9) for tensor in (x, y))
+        errors.append(float((x - y).abs().max() / y.where(y.abs() < 1e9, 0).abs().max().clamp(min=1e-6)))
+    return max(errors)
+
+
+class Spy:
+    """Stands between the layers and their attention functions."""
+
+    def __init__(self):
+        self.calls = 0
+        self.is_mask_wrong = False
+
+    def wrap(self, implementation, function):
+        def attend(module, query, key, value, attention_mask=None, *args, **options):
+            self.calls += implementation == "attnjit"
+            is_unmasked = attention_mask is None
+            if self.is_mask_wrong:
+                attention_mask = (torch.arange(key.shape[2]) % 2 == 0).expand(1, 1, 1, -1)
+            if implementation == "eager" and options.get("cu_seq_lens_q") is not None:  # Eager passes over them.
+                second = torch.arange(TOKENS) >= ENDS[1]
+                apart = torch.where(second[:, None] == second, 0, -torch.inf)
+                attention_mask = apart if attention_mask is None else attention_mask + apart
+            if implementation == "eager" and type(module).__name__ == "MoshiAttention" and is_unmasked:
+                # It states that it is causal but builds no mask, so eager attention sees the future.
+                future = torch.full((query.shape[2], key.shape[2]), -torch.inf).triu(key.shape[2] - query.shape[2] + 1)
+                attention_mask = future if attention_mask is None else attention_mask + future
+            out, weights = function(module, query, key, value, attention_mask, *args, **options)
+            return out.nan_to_num() if implementation == "eager" else out, weights  # Under a row of -inf.
+
+        return attend
+
+
+@pytest.fixture
+def spy(monkeypatch):
+    spy, find = Spy(), transformers.AttentionInterface.get_interface
+    monkeypatch.setattr(
+        transformers.AttentionInterface,
+        "get_interface",
+        lambda self, name, default: spy.wrap(name, find(self, name, default)),
+    )
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)  # Some default configs name a checkpoint.
+    return spy
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", SAMPLE)
+def test_an_architecture_is_right_or_refused(name, spy, record_property):
+    try:
+        config, eager, inputs = smallest(name)
+    except LookupError as cause:
+        assert name not in HARD
+        pytest.skip(f"{name} does not run tiny under eager attention: {cause}")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = build(name, config, "attnjit")
+    is_warned = any("attnjit never runs" in str(warning.message) for warning in caught)
+
+    errors, refusals = {}, {}
+    for scenario, run in scenarios(eager, inputs):
+        try:
+            expected = results(run, eager)
+        except Exception:
+            continue  # The model itself cannot do this.
+        try:
+            errors[scenario] = error(results(run, model), expected)
+        except attnjit.Error as refusal:
+            refusals[scenario] = str(refusal)
+    record_property("outcome", {"errors": errors, "refusals": refusals, "calls": spy.calls, "warned": is_warned})
+    assert not {scenario: size for scenario, size in errors.items() if size > TOLERANCE}
+    assert not (refusals and name in HARD)
+    assert is_warned == (spy.calls == 0)
+
+    if spy.calls and "plain" in errors:
+        expected = results(lambda model: model(**inputs), eager)
+        spy.is_mask_wrong = True
+        assert error(results(lambda model: model(**inputs), model), expected) > 10 * TOLERANCE
