@@ -79,6 +79,8 @@ class DeferredMask(Tensor):  # type: ignore[misc]
         if function in _DESCRIPTIONS or (torch.compiler.is_compiling() and function in _STORAGE_DESCRIPTIONS):
             return function(args[0].outline, *args[1:], **kwargs)
         if args and isinstance(mask := args[0], DeferredMask) and mask.built is None:
+            if function is Tensor.contiguous and len(args) == 1 and not kwargs:
+                return mask
             if function is Tensor.__getitem__ and _takes_all(args[1], mask.outline.shape):
                 return mask
             if function is Tensor.to and not any(isinstance(value, Tensor) for value in args[1:]):

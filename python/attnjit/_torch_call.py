@@ -59,7 +59,7 @@ def if_accepted(recipe: Recipe, arguments: dict[str, Any], token: Tensor) -> Ten
 
 def is_readable(value: Any) -> bool:
     """Whether Python can read a tensor's entries without waiting for a device or upsetting a tracer."""
-    return type(value) in _PLAIN_TYPES and value.is_cpu and not _is_transformed()
+    return not _is_transformed() and type(value) in _PLAIN_TYPES and value.is_cpu
 
 
 def _direct_leader(arguments: dict[str, Any]) -> Tensor | None:

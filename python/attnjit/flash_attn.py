@@ -204,7 +204,7 @@ def flash_attn_with_kvcache(
     else:
         if k.shape[0] != q.shape[0] or k.shape[:2] != v.shape[:2]:
             raise InvalidInputError(f"k and v must have the same tokens, for each of q's {q.shape[0]} sequences")
-        if any(reach != int(reach) for reach in window_size):
+        if any(isinstance(reach, float) and min(reach, 2**31) % 1 for reach in window_size):
             raise InvalidInputError("window_size must hold two ints")
         room = None
         # Without an order, every query is turned as the first new key is.

@@ -16,6 +16,7 @@ from transformers.utils.import_utils import is_tracing
 from . import _model_hooks
 from ._deferred_mask import DeferredMask, defer
 from ._errors import InvalidInputError, UnsupportedError
+from ._torch_call import is_readable
 from ._variant import Variant, autocast
 
 __all__: list[str] = []
@@ -49,7 +50,11 @@ def _attention(
     variant.softcap(softcap)
     if position_bias is not None:
         variant.mask("position_bias", position_bias)
-    if (sinks := sinks if s_aux is None else s_aux) is not None:
+    sinks = sinks if s_aux is None else s_aux
+    if sinks is not None and sinks.ndim == 4:
+        variant.tensor("sinks", "float[batch, heads, q_len]", sinks[..., 0])
+        variant.lines.append("sink = sinks[b, h, q_idx]")
+    elif sinks is not None:
         variant.tensor("sinks", "float[heads]", sinks.reshape(-1))
         variant.lines.append("sink = sinks[h]")
 
@@ -68,8 +73,8 @@ def _attention(
         may_hide_rows = attention_mask.is_floating_point()
     else:
         # A layer without a mask may state one. As with SDPA, several queries are the first tokens, and one the last.
-        causal = getattr(module, "is_causal", False) if is_causal is None else is_causal
-        reach = None if sliding_window is None else sliding_window - 1
+        causal = _states_causal(module) if is_causal is None else is_causal
+        reach = sliding_window - 1 if isinstance(sliding_window, int) else None
         if q_length > 1:
             variant.lines.append("q_start = 0")
         variant.window(reach, 0 if causal else reach)
@@ -83,15 +88,27 @@ def _attention(
     return _fill_hidden_rows(out, lse, value, attention_mask), None
 
 
+def _states_causal(module: torch.nn.Module) -> bool:
+    """Eager attention never reads a layer's flag, so it can be wrong. A config that has `is_decoder` overrules it."""
+    config: Any = getattr(module, "config", None)
+    is_encoder = hasattr(type(config), "is_decoder") and not config.is_decoder
+    return getattr(module, "is_causal", False) and not is_encoder
+
+
 def _fill_hidden_rows(out: Tensor, lse: Tensor, value: Tensor, mask: Any) -> Tensor:
     """Eager gives a row that sees no key the mean of all values, which a recurrent layer carries to real tokens."""
     is_hidden = lse.isneginf()
-    if out.is_cpu and not is_tracing(out) and not is_hidden.any():
+    is_known = is_readable(out)
+    if is_known and not is_hidden.any():
         return out
     if not isinstance(mask, DeferredMask):  # Under a row of -inf, eager gives NaN, and SDPA zeros.
         is_hidden = is_hidden & mask.amax(-1).isfinite().transpose(1, 2)
     mean = value.mean(1, keepdim=True).repeat_interleave(out.shape[2] // value.shape[2], 2)
-    return torch.where(is_hidden[..., None], mean, out)
+    if not is_known:
+        return torch.where(is_hidden[..., None], mean, out)
+    sequence, token, head = is_hidden.nonzero(as_tuple=True)
+    out[sequence, token, head] = mean[sequence, 0, head]
+    return out
 
 
 def _check_mask(mask: Any) -> None:
@@ -132,7 +149,7 @@ def _keep_documents_apart(
 
 def _warn_if_packed(positions: Any, q_length: int) -> None:
     """For a plain causal mask. It looks only where that needs no wait for a GPU."""
-    if not isinstance(positions, Tensor) or is_tracing(positions) or q_length == 1 or not positions.is_cpu:
+    if q_length == 1 or not is_readable(positions):
         return
     if positions.shape[1:] == (q_length,) and ((positions[:, 1:] == 0) & (positions[:, :-1] > 0)).any():
         warnings.warn(

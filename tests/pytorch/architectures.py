@@ -16,7 +16,7 @@ TABLES = [
 ]
 NAMES = sorted({name for table in TABLES for name in table})
 
-TOKENS, VOCABULARY, MOST_PARAMETERS = 20, 99, 65_000_000
+TOKENS, VOCABULARY, MOST_PARAMETERS = 20, 99, 30_000_000
 # The most that a setting may be, by the first pattern that its name matches.
 LIMITS = {
     r"(.*_)?(key_value|kv)_heads?|num_query_groups": 2,
@@ -29,7 +29,7 @@ LIMITS = {
     r"(.*_)?(hidden_size|hidden_dim|embed_dim|embedding_size|embedding_dim|emb_dim|d_model|projection_dim)": 64,
     r"n_embd|dim|d_embed|word_embed_proj_dim|lru_width|hidden_size_global": 64,
     r".*(intermediate_size|ffn_dim|mlp_dim).*|d_ff|dff|n_inner|d_inner|feed_forward_size": 64,
-    r"(.*_)?(experts_per_tok(en)?|top_?k|moe_k)": 2,
+    r"(.*_)?(experts_per_tok(en)?|top_?k|moe_k|kpool)": 2,
     r"(num|n|moe_num)_(local_|routed_)?experts|zero_expert_num": 4,
     r"n_groups?|topk_group|first_k_dense_replace|num_dense_layers": 1,
     r"num_kv_shared_layers": 0,
@@ -40,7 +40,7 @@ LIMITS = {
 }
 DEPTH = r"(num|n)_(hidden_|encoder_|decoder_)?layers?|(en|de)coder_layers|depth"
 # For settings whose default is None.
-FILLS = {"head_dim": 16, "num_key_value_heads": 2, "pad_token_id": 0, "vocab_size": 128, "prediction_length": 4}
+FILLS = {"head_dim": 16, "num_key_value_heads": 2, "pad_token_id": 0, "vocab_size": 128}
 FILLS |= {"n_routed_experts": 4, "n_shared_experts": 1, "num_experts_per_tok": 2}
 # For the models that join others.
 DECODER = {"model_type": "bert", "is_decoder": True, "add_cross_attention": True}
@@ -51,6 +51,15 @@ PARTS = {
 }
 # What the patterns cannot know.
 SPECIAL = {
+    "bamba": {"attn_layer_indices": [1]},
+    "falcon_h1": {"mamba_d_head": 16},
+    "granitemoehybrid": {"layer_types": ["mamba", "attention"]},
+    "blip-2": {"image_token_index": 98, "num_query_tokens": 4},
+    "gemma3": {"mm_tokens_per_image": 4},
+    "mimi": {"upsample_groups": 64, "codebook_dim": 64, "vector_quantization_hidden_dimension": 64},
+    # With more layers, rounding alone parts SDPA from eager.
+    "dory": {"num_hidden_layers": 1, "n_input_layers": 0, "n_recurrent_layers": 1, "n_output_layers": 0}
+    | {"n_recurrent_loops": 1, "layer_types": None},
     "mamba2": {"num_heads": 8},
     "reformer": {"is_decoder": True, "axial_pos_embds": False},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"]},
@@ -141,6 +150,9 @@ def build(name, config, implementation):
             parameter.normal_(0, 0.3 if is_lookup else max(fan_in, 1) ** -0.5)
         else:
             parameter.add_(torch.randn_like(parameter), alpha=0.3)
+    for path, buffer in model.named_buffers():
+        if path.endswith("embed_sum"):  # Mimi's codebooks start as zeros.
+            buffer.normal_()
     return model.eval()
 
 
@@ -199,7 +211,7 @@ def candidate_inputs(model):
     if "grid_thw" in accepted:
         yield {next(iter(accepted)): torch.randn(48, patch), "grid_thw": grid}
 
-    if text and hasattr(model, "get_image_features") and (token := getattr(config, "image_token_id", None)) is not None:
+    if text and "pixel_values" in accepted and (token := getattr(config, "image_token_id", None)) is not None:
         pictures = {"pixel_values": torch.randn(3, *image)}
         if "image_grid_thw" in accepted:
             pictures = {"pixel_values": torch.randn(48, patch), "image_grid_thw": grid}

@@ -71,22 +71,28 @@ class Spy:
 
     def wrap(self, implementation, function):
         def attend(module, query, key, value, attention_mask=None, *args, **options):
+            if implementation == "eager":
+                mask = intended_mask(module, query.shape[2], key.shape[2], attention_mask, options)
+                out, weights = function(module, query, key, value, mask, *args, **options)
+                return out.nan_to_num(), weights  # Parakeet's padding rows are all -inf.
             self.calls += implementation == "attnjit"
-            is_unmasked = attention_mask is None
             if self.is_mask_wrong:
                 attention_mask = (torch.arange(key.shape[2]) % 2 == 0).expand(1, 1, 1, -1)
-            if implementation == "eager" and options.get("cu_seq_lens_q") is not None:  # Eager passes over them.
-                second = torch.arange(TOKENS) >= ENDS[1]
-                apart = torch.where(second[:, None] == second, 0, -torch.inf)
-                attention_mask = apart if attention_mask is None else attention_mask + apart
-            if implementation == "eager" and type(module).__name__ == "MoshiAttention" and is_unmasked:
-                # It states that it is causal but builds no mask, so eager attention sees the future.
-                future = torch.full((query.shape[2], key.shape[2]), -torch.inf).triu(key.shape[2] - query.shape[2] + 1)
-                attention_mask = future if attention_mask is None else attention_mask + future
-            out, weights = function(module, query, key, value, attention_mask, *args, **options)
-            return out.nan_to_num() if implementation == "eager" else out, weights  # Under a row of -inf.
+            return function(module, query, key, value, attention_mask, *args, **options)
 
         return attend
+
+
+def intended_mask(module, queries, keys, mask, options):
+    """Mends what eager attention passes over or misreads."""
+    if mask is None and type(module).__name__ == "MoshiAttention":  # It only states that it is causal.
+        mask = torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries)
+    if mask is not None and mask.dtype == torch.bool:  # Eager would add SeamlessM4T v2's bools to the scores.
+        mask = mask.float().log()
+    if options.get("cu_seq_lens_q") is not None:
+        is_second = torch.arange(TOKENS) >= ENDS[1]
+        mask = (is_second[:, None] == is_second).float().log() + (0 if mask is None else mask)
+    return mask
 
 
 @pytest.fixture

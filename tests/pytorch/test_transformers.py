@@ -1,4 +1,5 @@
 import copy
+import functools
 
 import pytest
 import torch
@@ -113,6 +114,28 @@ def test_a_users_mask_means_what_it_says(device):
         model(ids, visible.int())
 
 
+def test_a_layer_without_a_mask_is_causal_only_if_it_says_so(device):
+    attend, layer = transformers.AttentionInterface()["attnjit"], torch.nn.Module()
+    q, k, v = torch.randn(3, 1, 4, 9, 16, device=device)
+
+    def check(is_causal, **options):
+        expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=is_causal)
+        assert_close(attend(layer, q, k, v, None, **options)[0], expected.transpose(1, 2))
+
+    check(False, sliding_window=(3, 1))
+    layer.is_causal = True
+    check(True)
+    layer.config = transformers.BertConfig()
+    check(False)
+
+
+def test_each_query_may_have_its_own_sink(device):
+    q, k, v = torch.randn(3, 2, 4, 9, 16, device=device)
+    sinks = torch.randn(2, 4, 9, 1, device=device)
+    out, _ = transformers.AttentionInterface()["attnjit"](torch.nn.Module(), q, k, v, None, sinks=sinks)
+    assert_close(out.transpose(1, 2), torch.cat([q @ k.mT / 4, sinks], -1).softmax(-1)[..., :-1] @ v)
+
+
 def mask_of(model, batch):
     embeds = model.model.embed_tokens(batch["input_ids"])
     return masking_utils.create_sliding_window_causal_mask(model.config, embeds, batch["attention_mask"], None)
@@ -168,9 +191,11 @@ def test_a_long_padded_prompt_takes_linear_memory(device):
     real = torch.arange(2048, device=device)[None] > 6
     config = transformers.BertConfig(**SIZES, num_attention_heads=4, max_position_embeddings=2048)
     encoder = transformers.AutoModel.from_config(config, attn_implementation="attnjit").to(device).eval()
-    for model in (tiny("gemma2", device), encoder):
+    decoder = tiny("gemma2", device)
+    static = {"max_new_tokens": 1, "cache_implementation": "static", "disable_compile": True}
+    for run in (decoder, encoder, functools.partial(decoder.generate, **static)):
         with LargestTensor() as largest:
-            model(ids, real)
+            run(ids, attention_mask=real)
         assert 0 < largest.size < 2048**2 / 2
 
 
