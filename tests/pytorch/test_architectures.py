@@ -15,7 +15,7 @@ import attnjit.transformers
 
 # Each of these must build and be right.
 HARD = ["bloom", "mpnet", "mpt", "pegasus_x", "splinter", "deepseek_v4", "doge", "falcon", "t5", "vit", "wav2vec2"]
-SAMPLE = NAMES if IS_FULL else sorted({*HARD, *random.Random(0).sample(NAMES, 8)})
+SAMPLE = NAMES if IS_FULL else sorted({*HARD, *random.Random(0).sample(NAMES, 6)})
 TOLERANCE = 1e-4
 ENDS = [0, 12, TOKENS]
 

@@ -147,7 +147,7 @@ def mask_of(model, batch):
         lambda mask: mask + 0,
         lambda mask: torch.cat(tensors=[mask, mask], dim=-1),
         lambda mask: mask[:, :, 3:, :9],
-        lambda mask: mask[:, :, :, :99].to(mask.device, copy=True).contiguous(),
+        lambda mask: mask[:, :, :, :99].to(mask.device, copy=True).contiguous().neg(),
         lambda mask: mask.to(torch.bfloat16),
         lambda mask: torch.tensor([*mask.shape, *mask.stride()]),
         lambda mask: torch.tensor(mask.tolist()),
