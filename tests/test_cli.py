@@ -1,11 +1,10 @@
 import json
 import struct
 import subprocess
-import sys
 
 import numpy as np
 import pytest
-from conftest import PROGRAM, ROOT
+from conftest import PROGRAM
 from safetensors.numpy import load_file, save, save_file
 
 pytestmark = pytest.mark.usefixtures("cpu")

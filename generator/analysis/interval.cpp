@@ -197,4 +197,16 @@ Interval bound(Op op, const std::vector<Interval>& args) {
   return x.lo->type == Type::integer ? bound_integer(op, x, y) : bound_real(op, x, y);
 }
 
+Interval bound(Expr root, Uses varying, Bounds& bounds, const LoadBounder& bound_load) {
+  const auto bounds_of = [&](Expr node) { return node.depends_on(varying) ? bounds.at(node) : Interval::point(node); };
+  for (const Expr node :
+       schedule({root}, [&](Expr node) { return !node.depends_on(varying) || bounds.contains(node); })) {
+    std::vector<Interval> args;
+    args.reserve(node->args.size());
+    for (const Expr arg : node->args) args.push_back(bounds_of(arg));
+    bounds.emplace(node, node->op == Op::load ? bound_load(node, args) : bound(node->op, args));
+  }
+  return bounds_of(root);
+}
+
 }  // namespace attnjit

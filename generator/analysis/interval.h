@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <unordered_map>
 #include <vector>
 
 #include "generator/expr/graph.h"
@@ -24,5 +26,11 @@ struct Interval {
 /// Bounds on `op` over all arguments within `args`. Sound also where ints wrap, and where a kernel's float functions
 /// are approximate.
 Interval bound(Op op, const std::vector<Interval>& args);
+
+using Bounds = std::unordered_map<Expr, Interval>;
+using LoadBounder = std::function<Interval(Expr load, const std::vector<Interval>& indices)>;
+
+/// Bounds on `root` as the `varying` variables range over their `bounds`, which gain every node that varies.
+Interval bound(Expr root, Uses varying, Bounds& bounds, const LoadBounder& bound_load);
 
 }  // namespace attnjit

@@ -113,8 +113,6 @@ class Analyser {
   }
 
  private:
-  using Bounds = std::unordered_map<Expr, Interval>;
-
   Bounds box(const Interval& heads, const Interval& queries, const Interval& keys) const {
     return {{graph_->variable(Var::h), heads},
             {graph_->variable(Var::q_idx), queries},
@@ -122,16 +120,8 @@ class Analyser {
             {graph_->variable(Var::s), Interval::between(graph_->real(-largest_logit), graph_->real(largest_logit))}};
   }
 
-  /// `bounds` start as a box, and gain every node of `root`.
   Interval over(Expr root, Bounds& bounds) {
-    const auto bounds_of = [&](Expr node) { return is_uniform(node) ? Interval::point(node) : bounds.at(node); };
-    for (const Expr node : schedule({root}, [&](Expr node) { return is_uniform(node) || bounds.contains(node); })) {
-      std::vector<Interval> args;
-      args.reserve(node->args.size());
-      for (const Expr arg : node->args) args.push_back(bounds_of(arg));
-      bounds.emplace(node, node->op == Op::load ? bound_load(node, args) : bound(node->op, args));
-    }
-    return bounds_of(root);
+    return bound(root, tile_variables, bounds, std::bind_front(&Analyser::bound_load, this));
   }
 
   Interval over_keys(Expr root, const Interval& keys) {

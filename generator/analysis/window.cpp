@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <map>
-#include <unordered_map>
 
 #include "generator/analysis/interval.h"
 #include "generator/expr/operators.h"
@@ -132,17 +131,10 @@ class WindowSolver {
 
   /// Over all rows of the sequence, and its keys up to `last_key`.
   Interval bounds(Expr root, Expr last_key) const {
-    std::unordered_map<Expr, Interval> known = {
-        {graph_->variable(Var::h), Interval::between(zero(), graph_->integer(heads_ - 1))},
-        {graph_->variable(Var::q_idx), Interval::between(zero(), max(hooks_->q_len - 1, 0))},
-        {graph_->variable(Var::k_idx), Interval::between(zero(), last_key)}};
-    const auto of = [&](Expr node) { return is_uniform(node) ? Interval::point(node) : known.at(node); };
-    for (const Expr node : schedule({root}, [](Expr node) { return is_uniform(node) || node->op == Op::variable; })) {
-      std::vector<Interval> args(node->args.size());
-      std::ranges::transform(node->args, args.begin(), of);
-      known.emplace(node, node->op == Op::load ? bound_load(node) : bound(node->op, args));
-    }
-    return of(root);
+    Bounds known = {{graph_->variable(Var::h), Interval::between(zero(), graph_->integer(heads_ - 1))},
+                    {graph_->variable(Var::q_idx), Interval::between(zero(), max(hooks_->q_len - 1, 0))},
+                    {graph_->variable(Var::k_idx), Interval::between(zero(), last_key)}};
+    return bound(root, pair_variables, known, [&](Expr load, const auto&) { return bound_load(load); });
   }
 
   /// A table of windows by head is short enough to read whole.

@@ -145,6 +145,8 @@ def _keep_documents_apart(
         documents = torch.bucketize(tokens, offsets.to(tokens), right=True, out_int32=True)
         variant.tensor(f"{side}_document", f"int[batch, {axis}]", documents)
     variant.conditions.append("q_document[b, q_idx] == k_document[b, k_idx]")
+    if not torch.compiler.is_compiling():
+        _model_hooks.packing.is_honoured = True
 
 
 def _warn_if_packed(positions: Any, q_length: int) -> None:

@@ -67,6 +67,7 @@ class Spy:
 
     def __init__(self):
         self.calls = 0
+        self.saw_offsets = False
         self.is_mask_wrong = False
 
     def wrap(self, implementation, function):
@@ -76,6 +77,7 @@ class Spy:
                 out, weights = function(module, query, key, value, mask, *args, **options)
                 return out.nan_to_num(), weights  # Parakeet's padding rows are all -inf.
             self.calls += implementation == "attnjit"
+            self.saw_offsets |= options.get("cu_seq_lens_q") is not None
             if self.is_mask_wrong:
                 attention_mask = (torch.arange(key.shape[2]) % 2 == 0).expand(1, 1, 1, -1)
             return function(module, query, key, value, attention_mask, *args, **options)
@@ -127,9 +129,14 @@ def test_an_architecture_is_right_or_refused(name, spy, record_property):
         except Exception:
             continue  # The model itself cannot do this.
         try:
-            errors[scenario] = error(results(run, model), expected)
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                errors[scenario] = error(results(run, model), expected)
         except attnjit.Error as refusal:
             refusals[scenario] = str(refusal)
+            continue
+        is_lost = any("does not pass cu_seq_lens_q" in str(warning.message) for warning in caught)
+        assert is_lost == (scenario == "packed by offsets" and not spy.saw_offsets)
     record_property("outcome", {"errors": errors, "refusals": refusals, "calls": spy.calls, "warned": is_warned})
     assert not {scenario: size for scenario, size in errors.items() if size > TOLERANCE}
     assert not (refusals and name in HARD)
