@@ -30,11 +30,28 @@ std::string range_objection(const std::vector<Knob>& knobs, const Config& config
   return {};
 }
 
+/// The families that $ATTNJIT_EXCLUDE names. They may be of any back end, since a process may use several.
+std::vector<std::string> excluded_families() {
+  std::vector<std::string> excluded = split(environment("ATTNJIT_EXCLUDE").value_or(""), ',');
+  if (excluded.empty()) return excluded;
+  std::vector<std::string> known;
+  for (const Target::Api api : {Target::Api::cpu, Target::Api::cuda, Target::Api::metal, Target::Api::webgpu}) {
+    Target target;
+    target.api = api;
+    for (const Family* family : families_of(target)) known.emplace_back(family->name());
+  }
+  for (const std::string& name : excluded) {
+    if (std::ranges::count(known, name) == 0)
+      reject("ATTNJIT_EXCLUDE names '{}', which is no kernel family{}", name, suggestion(name, known));
+  }
+  return excluded;
+}
+
 using Ranking = std::vector<std::pair<double, Candidate>>;
 
 /// Adds the family's legal completions of `given` to `ranking`, and returns an objection if there is none.
 std::string rank_family(const Family& family, const Request& request, const Config& given, Ranking& ranking) {
-  if (std::string objection = family.objection(request); !objection.empty()) return objection;
+  if (std::string objection = objection_to(family, request); !objection.empty()) return objection;
   std::vector<Knob> knobs = family.knobs(request);
   if (std::string objection = range_objection(knobs, given); !objection.empty()) return objection;
   std::size_t combinations = 1;
@@ -75,6 +92,11 @@ std::span<const Family* const> families_of(const Target& target) {
   if (target.api == Target::Api::cpu) return cpu_families;
   if (target.api == Target::Api::webgpu) return webgpu_families;
   return cuda_families;
+}
+
+std::string objection_to(const Family& family, const Request& request) {
+  const bool is_excluded = std::ranges::count(excluded_families(), family.name()) != 0;
+  return is_excluded ? "ATTNJIT_EXCLUDE names it" : family.objection(request);
 }
 
 std::vector<Candidate> list_candidates(const Request& request, const Restriction& restriction) {

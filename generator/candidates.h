@@ -25,6 +25,9 @@ struct Restriction {
 
 std::span<const Family* const> families_of(const Target& target);
 
+/// The family's own objection, or that $ATTNJIT_EXCLUDE names it.
+std::string objection_to(const Family& family, const Request& request);
+
 /// The legal configs that the tuner sweeps, cheapest first by the cost model. Throws the reasons if there is none.
 std::vector<Candidate> list_candidates(const Request& request, const Restriction& restriction = {});
 
