@@ -38,6 +38,13 @@ std::vector<std::string> names_of(const PlanCache& plans, Operand::Use use) {
   return names;
 }
 
+std::vector<std::map<std::string, std::string>> choices_of(const PlanCache& plans) {
+  std::vector<std::map<std::string, std::string>> all;
+  for (const auto& [phase, family, config, source] : plans.choices())
+    all.push_back({{"phase", phase}, {"family", family}, {"config", config}, {"config_source", source}});
+  return all;
+}
+
 using TypeAndShape = std::pair<std::string, std::vector<std::int64_t>>;
 /// A symbol's number or -1, and the extent is `symbol // divisor + offset`. Null for an axis of any extent.
 using AxisRule = std::optional<std::tuple<int, std::int64_t, std::int64_t>>;
@@ -91,6 +98,7 @@ void define(nb::module_& module) {
       .def_prop_ro("outputs", &PlanCache::outputs)
       .def_prop_ro("possible_outputs", [](const PlanCache& self) { return names_of(self, Operand::Use::output); })
       .def_prop_ro("updated", [](const PlanCache& self) { return names_of(self, Operand::Use::updated); })
+      .def_prop_ro("choices", choices_of)
       .def("layouts", layouts)
       .def("call", call, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
 }

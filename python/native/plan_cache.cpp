@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <iterator>
 
 #include <fmt/ranges.h>
 
@@ -70,6 +71,13 @@ PlanCache::PlanCache(Spec spec, const std::optional<std::vector<std::string>>& o
     if (std::ranges::count(*outputs, name) == 0) reject("the outputs must include '{}'", name);
   }
   outputs_ = *outputs;
+}
+
+std::vector<KernelChoice> PlanCache::choices() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<KernelChoice> all;
+  for (const auto& [key, entry] : entries_) std::ranges::copy(entry->plan.choices(), std::back_inserter(all));
+  return all;
 }
 
 std::string PlanCache::key_of(const Device& device, const Tensors& tensors) const {

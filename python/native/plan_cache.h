@@ -28,6 +28,8 @@ class PlanCache {
   std::shared_ptr<const Plan> find(const Device& device, Tensors& tensors) const;
   /// The same, but it plans.
   std::shared_ptr<const Plan> create(const Device& device, Tensors& tensors);
+  /// The kernels of every plan so far.
+  std::vector<KernelChoice> choices() const;
 
  private:
   struct Entry {
