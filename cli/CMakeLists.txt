@@ -1,7 +1,11 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(attnjit ${sources})
-target_link_libraries(attnjit PRIVATE attnjit_tuner attnjit_warnings CLI11::CLI11)
-target_compile_definitions(attnjit PRIVATE ATTNJIT_VERSION="${PROJECT_VERSION}")
+list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+attnjit_library(cli attnjit_tuner)
+target_link_libraries(attnjit_cli PRIVATE CLI11::CLI11)
+target_compile_definitions(attnjit_cli PRIVATE ATTNJIT_VERSION="${PROJECT_VERSION}")
+
+add_executable(attnjit main.cpp)
+target_link_libraries(attnjit PRIVATE attnjit_cli attnjit_warnings)
 
 # The installed tuning database, which the library finds beside its own folder.
 file(GLOB pretuned CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/tuner/pretuned/*.jsonl")

@@ -12,6 +12,7 @@ void bench(const Options& options);
 void tune(const Options& options);
 void emit(const Options& options);
 void explain(const Options& options);
+void batch(const Options& options);
 void list_devices(const Options& options);
 void list_specs(const Options& options);
 void list_database(const Options& options);

@@ -44,6 +44,7 @@ void check(const Options& options) {
     const HostBinding host(workload);
     Runner runner(device, workload);
     const Plan plan = runner.plan(options.plan_options());
+    if (options.compile_only) return;
     const Verifier verifier(host);
     const Verdict verdict = verifier.check(runner.run(plan));
     const KernelChoice choice = main_choice(plan, host);

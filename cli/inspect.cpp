@@ -59,7 +59,7 @@ void print_families(const Request& request, const Selection& selection) {
              chosen.config.text(), selection.source);
   for (const Family* family : families_of(request.target)) {
     if (family == chosen.family) continue;
-    std::string reason = family->objection(request);
+    std::string reason = objection_to(*family, request);
     if (reason.empty() && selection.source != "heuristic")
       reason = fmt::format("it applies, but the choice is {}", selection.source);
     if (reason.empty()) {

@@ -1,8 +1,7 @@
 // The commands that list what there is: devices, specs, db list and db find.
 
-#include <nlohmann/json.hpp>
-
 #include "cli/commands.h"
+#include "cli/json.h"
 #include "runtime/database/database.h"
 #include "runtime/device_state.h"
 #include "runtime/selection.h"
@@ -12,13 +11,6 @@
 #include "tuner/runner.h"
 
 namespace attnjit::cli {
-namespace {
-
-using Json = nlohmann::ordered_json;
-
-void print_json(const Json& value) { fmt::print("{}\n", value.dump(-1, ' ', false, Json::error_handler_t::replace)); }
-
-}  // namespace
 
 void list_devices(const Options& options) {
   Json all = Json::array();

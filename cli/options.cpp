@@ -30,7 +30,7 @@ Params Options::param_values() const {
 }
 
 Workload Options::load_workload(const Spec& spec, std::size_t shape_index) const {
-  return input.empty() ? synthesise(spec, shape(shape_index), param_values())
+  return input.empty() ? synthesise(spec, shape(shape_index), param_values(), uneven ? Lengths::uneven : Lengths::equal)
                        : attnjit::load_workload(spec, input, param_values());
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "attnjit/device.h"
+#include "cli/command_line.h"
 #include "generator/candidates.h"
 #include "tuner/data/synthesis.h"
 
@@ -40,11 +41,14 @@ struct Options {
   int threads = 0;
   bool json = false;
   bool reference = false;
+  bool uneven = false;
+  bool compile_only = false;
+  DeviceOpener opener;
 
   DeviceOptions device_options() const {
     return {.threads = threads, .database = database, .strict = strict, .deterministic = deterministic};
   }
-  Device open_device() const { return Device::open(device, device_options()); }
+  Device open_device() const { return opener(device, device_options()); }
   PlanOptions plan_options() const { return {.family = family, .config = config}; }
   Restriction restriction() const { return {family, Config::parse(config)}; }
   Overrides overrides() const;

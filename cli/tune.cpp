@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
+#include "cli/json.h"
 #include "runtime/device_state.h"
 #include "support/errors.h"
 #include "support/files.h"
@@ -28,18 +29,44 @@ void show_trial(const Trial& trial, std::size_t tried, std::size_t total) {
              result.ok() && *erase_line() != '\0' ? "" : "\n");
 }
 
-void show_result(const JobResult& result) {
+void show_failure(const JobResult& result) {
   std::fputs(erase_line(), stderr);
-  if (!result.outcome) {
-    fmt::print(stderr, "{}: {}\n", result.label, result.failure);
-    return;
-  }
+  if (!result.outcome) fmt::print(stderr, "{}: {}\n", result.label, result.failure);
+}
+
+void show_result(const JobResult& result) {
+  show_failure(result);
+  if (!result.outcome) return;
   const Outcome& outcome = *result.outcome;
   const Winner& winner = outcome.winner;
   fmt::print("{}: {} {}, {:.4g} ms ({:.2f}x the default) on {}; {} of {} tried, {} new\n", result.label, winner.family,
              winner.config, winner.ms, winner.default_ms / winner.ms, result.device, outcome.trials.size(),
              outcome.candidates, outcome.new_trials);
   std::fflush(stdout);
+}
+
+Json json_of(const JobResult& result) {
+  Json job = {{"job", result.label}, {"device", result.device}, {"winner", nullptr}, {"failure", result.failure}};
+  if (result.outcome) {
+    const Winner& winner = result.outcome->winner;
+    job["winner"] = {
+        {"family", winner.family}, {"config", winner.config}, {"ms", winner.ms}, {"default_ms", winner.default_ms}};
+  }
+  job["trials"] = Json::array();
+  for (const Trial& trial : result.outcome ? result.outcome->trials : result.failed_trials) {
+    job["trials"].push_back({{"family", trial.family},
+                             {"config", trial.config},
+                             {"status", trial.result.status},
+                             {"ms", trial.result.ok() ? Json(trial.result.ms) : Json()},
+                             {"detail", trial.result.detail}});
+  }
+  return job;
+}
+
+Json json_of(const CampaignResult& result) {
+  Json jobs = Json::array();
+  for (const JobResult& job : result.jobs) jobs.push_back(json_of(job));
+  return {{"jobs", jobs}, {"unreached", result.unreached}};
 }
 
 /// Every device of the best kind: the GPUs if there are any, whose timings a busy CPU would disturb.
@@ -120,8 +147,9 @@ void tune(const Options& options) {
                   options.restriction(), reporting, show_trial},
       .rank = rank,
       .least_seconds = options.suite.empty() ? 0 : least_seconds_in_suite,
-      .on_result = show_result,
+      .on_result = options.json ? show_failure : show_result,
   });
+  if (options.json) print_json(json_of(result));
   if (reporting)
     write_file(rank.own_file(options.report), {html_report(result.jobs, {options.peak_tflops, options.peak_gbps})});
   if (result.unreached > 0)
@@ -130,6 +158,6 @@ void tune(const Options& options) {
   if (failed > 0) fail("{} of {} jobs failed", failed, result.jobs.size());
 }
 
-void serve_as_worker(const Options& /*options*/) { serve_tuner(); }
+void serve_as_worker(const Options& options) { serve_tuner(options.opener); }
 
 }  // namespace attnjit::cli

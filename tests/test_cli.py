@@ -128,6 +128,51 @@ def test_bench_counts_visible_pairs_and_uses_what_was_tuned(attnjit):
     assert bench(*SMALL, "--config", "tile_k=32")["config_source"] == "given"
 
 
+def test_a_batch_answers_each_line_and_goes_on(cache, monkeypatch):
+    monkeypatch.setenv("ATTNJIT_CACHE", str(cache))
+    check = ["check", "paged", "--shape", "batch=5,q_len=20,heads=2,head_dim=32", "--device", "cpu"]
+    commands = [[*check, "--family", "none"], [*check, "--uneven"], check, ["--version"], ["devices", "--json"]]
+    lines = "".join(json.dumps({"arguments": command}) + "\n" for command in commands) + '{"arguments": "specs"}\n'
+    done = subprocess.run([PROGRAM, "batch", "--device=cpu"], input=lines, capture_output=True, text=True, check=False)
+    refused, uneven, even, version, devices = map(json.loads, done.stdout.splitlines())
+    assert refused == {"status": 2, "output": ""} and "no kernel family 'none'" in done.stderr
+    assert {reply["status"] for reply in (uneven, even, version, devices)} == {0}
+    assert "on 200 of 200 rows" in even["output"] and "of 200 rows" not in uneven["output"]
+    assert version["output"].count("\n") == 1 and json.loads(devices["output"])
+    assert done.returncode == 2 and "line 6 must be like" in done.stderr
+
+
+def test_compile_only_leaves_what_a_check_needs(attnjit):
+    check = ["check", "causal", "--shape", "q_len=20,heads=3,head_dim=24", "--device", "cpu"]
+    assert "strict mode forbids" in attnjit(*check, "--strict", status=1).stderr
+    assert attnjit(*check, "--compile-only").stdout == ""
+    attnjit(*check, "--strict")
+
+
+def test_an_excluded_family_is_never_taken(attnjit, monkeypatch):
+    step = ["causal", "--shape", "q_len=1,kv_len=200", "--device", "cpu"]
+    assert "family  streaming" in attnjit("explain", *step).stdout
+    monkeypatch.setenv("ATTNJIT_EXCLUDE", "wgmma,streaming")
+    explained = attnjit("explain", *step).stdout
+    assert "family  blocked" in explained and "not streaming: ATTNJIT_EXCLUDE names it" in explained
+    assert "ATTNJIT_EXCLUDE names it" in attnjit("check", *step, "--family", "streaming", status=2).stderr
+    monkeypatch.setenv("ATTNJIT_EXCLUDE", "streamin")
+    assert "did you mean 'streaming'" in attnjit("check", *step, status=2).stderr
+
+
+def test_tune_json_lists_the_trials_of_a_job_with_no_winner(tmp_path, cache, monkeypatch):
+    (tmp_path / "faults").mkdir()
+    (tmp_path / "faults/idle").write_text("func.func")
+    monkeypatch.setenv("ATTNJIT_TEST_FAULTS", str(tmp_path / "faults"))
+    monkeypatch.setenv("ATTNJIT_CACHE", str(cache))
+    command = [PROGRAM.with_name("faulty_attnjit"), "tune", "causal", *SMALL, "--device=cpu", "--trials=1", "--json"]
+    for count in (1, 2):  # The second run lists the first's trial too.
+        done = subprocess.run([*command, "--db", tmp_path / "db"], capture_output=True, text=True, check=False)
+        (job,) = json.loads(done.stdout)["jobs"]
+        assert done.returncode == 1 and job["winner"] is None and "no config gave the right answer" in job["failure"]
+        assert [(trial["status"], trial["ms"]) for trial in job["trials"]] == [("wrong", None)] * count
+
+
 def test_emit(attnjit, tmp_path):
     assert "vector<16xf32>" in attnjit("emit", "causal", "--target", "mlir:avx512").stdout
     attnjit("emit", "documents", "--target", "mlir", "-o", "folder")

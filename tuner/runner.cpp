@@ -55,6 +55,11 @@ const HostTensors& Runner::run(const Plan& plan) {
   return outputs_;
 }
 
+void Runner::launch(const Plan& plan) {
+  reserve_workspace(plan);
+  plan.launch(tensors_, options_);
+}
+
 double Runner::time(const Plan& plan, int launches) {
   reserve_workspace(plan);
   const double total = device_.state()->backend->time([&] {
@@ -64,13 +69,15 @@ double Runner::time(const Plan& plan, int launches) {
 }
 
 double median_time(Runner& runner, const Plan& plan, double seconds) {
-  constexpr double shortest_sample_ms = 0.2;
+  constexpr double shortest_sample_ms = 2;
   constexpr std::size_t least_samples = 5;
   runner.time(plan);
   const double estimate = std::max(runner.time(plan), 1e-4);
   const auto launches = static_cast<int>(std::ceil(shortest_sample_ms / estimate));
   std::vector<double> samples;
   for (double spent = 0; samples.size() < least_samples || spent < seconds * 1e3;) {
+    // A GPU is then still busy when the clock starts, so the sample leaves out the wait for its first launch.
+    if (!runner.device().state()->backend->uses_host_memory()) runner.launch(plan);
     spent += std::max(samples.emplace_back(runner.time(plan, launches)) * launches, shortest_sample_ms);
   }
   return median(samples);

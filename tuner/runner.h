@@ -15,6 +15,8 @@ class Runner {
   Plan plan(const PlanOptions& options = {}) const { return device_.plan(spec_, tensors_, options); }
   /// Launches on poisoned outputs and a poisoned workspace. The result is valid until the next call.
   const HostTensors& run(const Plan& plan);
+  /// Does not wait for the launch to end.
+  void launch(const Plan& plan);
   /// Milliseconds a launch, over `launches` in a row.
   double time(const Plan& plan, int launches = 1);
 
@@ -40,7 +42,7 @@ class Runner {
   double last_run_ms_ = 0;
 };
 
-/// After a warm-up, the median milliseconds of at least five samples, taken over about `seconds`.
+/// After a warm-up, the median milliseconds of at least five samples of 2 ms or more, taken over about `seconds`.
 double median_time(Runner& runner, const Plan& plan, double seconds);
 
 double median(std::vector<double> values);

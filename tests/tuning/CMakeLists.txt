@@ -8,4 +8,8 @@ if(ATTNJIT_CPU)
   add_executable(faulty_tuner faulty_tuner.cpp)
   target_link_libraries(faulty_tuner PRIVATE attnjit_tuner attnjit_warnings)
   target_compile_options(faulty_tuner PRIVATE -O0)
+
+  add_executable(faulty_attnjit faulty_attnjit.cpp)
+  target_link_libraries(faulty_attnjit PRIVATE attnjit_cli attnjit_warnings)
+  target_compile_options(faulty_attnjit PRIVATE -O0)
 endif()

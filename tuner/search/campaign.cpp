@@ -99,6 +99,9 @@ class Schedule {
       JobResult result{next->first.label(), device};
       try {
         result.outcome = tune(next->first, team.target, setup, options);
+      } catch (const NoWinner& error) {
+        result.failure = error.what();
+        result.failed_trials = error.trials();
       } catch (const Error& error) {
         result.failure = error.what();
       }

@@ -14,7 +14,8 @@ struct JobResult {
   std::string label;
   std::string device;
   std::optional<Outcome> outcome{};
-  std::string failure{};  ///< If it has no outcome.
+  std::string failure{};               ///< If it has no outcome.
+  std::vector<Trial> failed_trials{};  ///< If that is because no candidate was right.
 };
 
 /// Many jobs on many devices at once, within one budget.

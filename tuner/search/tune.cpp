@@ -51,9 +51,8 @@ class Tuning {
   Outcome run() {
     Search search = resume();
     explore(search);
-    Outcome outcome{decide(), {}, new_trials_, candidates_.size()};
+    Outcome outcome{decide(), all_trials(), new_trials_, candidates_.size()};
     database_.store_plan(job_->plan.text());
-    for (const auto& [index, trial] : trials_) outcome.trials.push_back(trial);
     if (options_->count_work) outcome.work = worker_.work();
     return outcome;
   }
@@ -61,6 +60,12 @@ class Tuning {
  private:
   using Indices = std::vector<std::size_t>;
   using Samples = std::vector<std::vector<double>>;
+
+  std::vector<Trial> all_trials() const {
+    std::vector<Trial> all;
+    for (const auto& [index, trial] : trials_) all.push_back(trial);
+    return all;
+  }
 
   std::size_t enter(const Candidate& candidate) {
     const auto [entry, added] = index_of_.try_emplace(name_of(candidate), candidates_.size());
@@ -207,7 +212,7 @@ class Tuning {
   /// The baseline comes first: the default or, if that failed, the cost model's next choice.
   Indices pick_finalists() const {
     const Indices passed = ranking();
-    if (passed.empty()) fail("no config gave the right answer; the default's failure: {}", trials_.at(0).result.detail);
+    if (passed.empty()) throw NoWinner(all_trials());
     Indices finalists = {std::ranges::min(passed, {}, [&](std::size_t i) { return std::pair(cost_of(i), i); })};
     std::set<std::string> programs = {trials_.at(finalists.front()).program};
     const auto admit = [&](std::size_t index) {

@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <functional>
+#include <utility>
 #include <vector>
 
+#include "attnjit/error.h"
 #include "runtime/database/records.h"
 #include "tuner/worker/worker.h"
 
@@ -27,8 +29,22 @@ struct Outcome {
   Work work{};  ///< If it was asked for.
 };
 
+/// No candidate gave the right answer.
+class NoWinner : public Error {
+ public:
+  explicit NoWinner(std::vector<Trial> trials)
+      : Error(ErrorKind::failure,
+              "no config gave the right answer; the default's failure: " + trials.at(0).result.detail),
+        trials_(std::move(trials)) {}
+  /// The default's comes first.
+  const std::vector<Trial>& trials() const { return trials_; }
+
+ private:
+  std::vector<Trial> trials_;
+};
+
 /// Searches until the budget is spent, then times the best again in turns with the default. Stores each trial as it
-/// ends, and the winner, in the database of `setup`. `target` is its device's. Throws if no candidate is right.
+/// ends, and the winner, in the database of `setup`. `target` is its device's. May throw `NoWinner`.
 Outcome tune(const Job& job, const Target& target, const WorkerSetup& setup, const TuneOptions& options);
 
 }  // namespace attnjit
