@@ -15,7 +15,7 @@ SCRIPTS = ("qualify", "qualification", "peers.py")
 GLIBC = re.compile(r"(ld-linux.*|lib(c|m|mvec|dl|rt|util|pthread|resolv))\.so")
 # Loaded on first use, so ldd does not show them. A machine with a Vulkan driver often lacks the loader.
 WEBGPU_LIBRARIES = ("libwgpu_native.so", "libvulkan.so.1")
-PACKED_SEARCH_PATH = b"$ORIGIN/../lib\0"
+COMPANIONS = ("bin/attnjit_tests", "bin/webgpu_bench", "python/attnjit/_core.abi3.so")
 
 
 class Refusal(Exception):
@@ -43,30 +43,33 @@ def webgpu_libraries(program: Path) -> dict[str, Path]:
     return {name: each / name for name in WEBGPU_LIBRARIES for each in reversed(folders) if (each / name).is_file()}
 
 
-def redirect_search_path(program: Path) -> None:
+def redirect_search_path(program: Path, name: str) -> None:
     """The build's RPATH outranks LD_LIBRARY_PATH, so a rehearsal would use the build's libraries and prove nothing."""
+    new = b"$ORIGIN/" + b"../" * name.count("/") + b"lib\0"
     image = program.read_bytes()
     for path in search_paths(program):
         old = path.encode() + b"\0"
-        if len(old) < len(PACKED_SEARCH_PATH):
-            raise Refusal(f"the program's library search path, {path}, is too short to rewrite in place")
+        if len(old) < len(new):
+            raise Refusal(f"the library search path of {name}, {path}, is too short to rewrite in place")
         # The tail stays, since the linker may have let another string share it.
-        image = image.replace(b"\0" + old, b"\0" + PACKED_SEARCH_PATH + old[len(PACKED_SEARCH_PATH) :])
+        image = image.replace(b"\0" + old, b"\0" + new + old[len(new) :])
     program.write_bytes(image)
 
 
-def add_program(archive: tarfile.TarFile, program: Path) -> None:
-    programs = {"bin/attnjit": program}
-    if (benchmark := program.with_name("webgpu_bench")).is_file():
-        programs["bin/webgpu_bench"] = benchmark
-    needed = libraries_beyond_glibc(program) | webgpu_libraries(program)
+def add_binaries(archive: tarfile.TarFile, program: Path) -> None:
+    """The program, and whichever of its companions have been built. All keep their places in the build folder."""
+    build = program.parents[1]
+    programs = {name: build / name for name in ("bin/attnjit", *COMPANIONS) if (build / name).is_file()}
+    needed = webgpu_libraries(program)
+    for binary in programs.values():
+        needed |= libraries_beyond_glibc(binary)
     libraries = {f"lib/{name}": path for name, path in needed.items()}
     with tempfile.TemporaryDirectory() as scratch:
         for name, source in (programs | libraries).items():
             stripped = Path(scratch) / source.name
             output_of("strip", "--strip-unneeded", "-o", stripped, source)
             if name in programs:
-                redirect_search_path(stripped)
+                redirect_search_path(stripped, name)
             archive.add(stripped, name)
 
 
@@ -87,11 +90,15 @@ def assemble(folder: Path, program: Path, cases: Path | None) -> None:
             shutil.copytree(BENCH / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
         else:
             shutil.copy(BENCH / name, folder)
-    # Harder compression takes several times as long to save a tenth.
-    with tarfile.open(folder / PAYLOAD, "w:gz", compresslevel=1, dereference=True) as archive:
+    # Harder compression takes twice as long to save 2%.
+    with tarfile.open(folder / PAYLOAD, "w:gz", compresslevel=4, dereference=True) as archive:
         if cases:
             add_conformance(archive, cases.resolve())
-        add_program(archive, program)
+        add_binaries(archive, program)
+        for module in sorted(program.parents[1].glob("python/attnjit/*.py")):
+            archive.add(module, f"python/attnjit/{module.name}")
+        for file in sorted(filter(Path.is_file, (BENCH.parent / "examples/demo").iterdir())):
+            archive.add(file, f"examples/demo/{file.name}")
 
 
 def pack(program: Path, out: Path, cases: Path | None, limit_mb: float) -> float:

@@ -3,7 +3,7 @@
 Tensors are made on PyTorch's default device, so `with torch.device("cuda"):` gives a GPU's cases.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -98,23 +98,37 @@ def documents(tokens: int, dtype: torch.dtype, count: int) -> Case:
     return Case("documents", {**tensors, "doc": doc[None]}, tokens_first(peer))
 
 
-def decode(batch: int, keys: int, dtype: torch.dtype, skew: int = 1) -> Case:
+def ragged(lengths: Sequence[int], dtype: torch.dtype) -> Case:
+    """Causal prompts, end to end."""
+    tensors, qkv = prompt(sum(lengths), dtype)
+    owner = torch.repeat_interleave(torch.tensor(lengths))
+    offsets = torch.tensor([0, *lengths]).cumsum(0).int()
+    peer = tokens_first(flex(qkv, lambda b, h, q, k: (k <= q) & (owner[q] == owner[k])))
+    return Case(
+        "causal",
+        {name: tensor[0] for name, tensor in tensors.items()} | {"q_offsets": offsets, "kv_offsets": offsets},
+        flex=lambda: peer()[0],
+        defines={"q_layout": "ragged", "kv_layout": "ragged"},
+    )
+
+
+def decode(batch: int, keys: int, dtype: torch.dtype, kv_lens: Sequence[int] | None = None) -> Case:
     """attnjit reads shuffled pages; the peers read a dense cache, with grouped heads folded into the query rows.
 
-    The first sequence has `skew` times as many keys as each of the others.
+    Each sequence has room for `keys`, and is full unless `kv_lens` is given.
     """
     q = torch.randn(batch, 1, HEADS, HEAD_DIM, dtype=dtype)
     table = torch.randperm(batch * keys // PAGE).view(batch, -1)
     k, v = (torch.randn(table.numel(), PAGE, KV_HEADS, HEAD_DIM, dtype=dtype) for _ in "kv")
-    lengths = torch.tensor([keys] + [keys // skew] * (batch - 1)).int()
+    lengths = torch.tensor(kv_lens or [keys] * batch).int()
     dense = [pages[table].flatten(1, 2).transpose(1, 2).contiguous() for pages in (k, v)]
     qkv = [q.view(batch, KV_HEADS, -1, HEAD_DIM), *dense]
-    flexible = flex(qkv, (lambda b, h, q, k: k < lengths[b]) if skew > 1 else None, batch=batch)
+    flexible = flex(qkv, (lambda b, h, q, k: k < lengths[b]) if kv_lens else None, batch=batch)
     return Case(
         "causal",
         {"q": q, "k": k, "v": v, "page_table": table.int(), "kv_lens": lengths},
         flex=lambda: flexible().reshape(q.shape),
-        sdpa=None if skew > 1 else lambda: sdpa(*qkv).reshape(q.shape),
+        sdpa=None if kv_lens else lambda: sdpa(*qkv).reshape(q.shape),
         sdpa_name="SDPA, folded",
         defines={"kv_layout": "paged"},
     )

@@ -1,50 +1,44 @@
-"""The tasks that ask whether the kernels are right: the reference, the conformance cases and compute-sanitizer."""
+"""The tasks that hold the kernels against the float64 reference, bare and under compute-sanitizer."""
 
-import importlib.util
-import os
 import re
-import shutil
-import sys
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
+from .families import families, forcing
 from .processes import Finished
-from .program import Program
-from .tasks import Outcome, Task, failure, skipped
+from .program import Program, find_cuda_tool
+from .servers import START_LIMIT
+from .tasks import Outcome, Task, judge, skipped
+from .workloads import ODD_BATCHES
 
-LIMIT = 180
-SUITES = ("core", "edge", "onnx", "cache", "sparse")
+SANITIZER_LIMIT = 180
 
 # No length is a multiple of a tile, and the keys of a decode outrun the widest built-in window.
 SHAPES = {"prefill": "batch=2,q_len=700,kv_len=1300", "decode": "batch=2,q_len=1,kv_len=4500"}
-SANITIZER_SHAPES = {
+SMALL_SHAPES = {
     "prefill": "q_len=150,kv_len=300,heads=4,kv_heads=1",
     "decode": "batch=2,q_len=1,kv_len=1100,heads=4,kv_heads=1",
 }
 TINY_SHAPES = {"prefill": "q_len=9,kv_len=40,heads=2,kv_heads=1", "decode": "q_len=1,kv_len=40,heads=2,kv_heads=1"}
 
 # Made-up inputs are bf16 unless a spec says otherwise.
-OTHER_TYPES = ["causal -Ddtype=f16", "paged -Ddtype=f16", "causal -Ddtype=f32"]
-SANITIZED = ["causal", "paged", "documents", "deepseek-v3-mla", "deepseek-v32-indexer"]
+F32_QUERIES = "causal -Ddtype=f32 -Dkv_dtype=f16"
+OTHER_TYPES = [
+    "causal -Ddtype=f16",
+    "paged -Ddtype=f16",
+    "causal -Ddtype=f32",
+    F32_QUERIES,
+    "paged -Ddtype=f32 -Dkv_dtype=bf16",
+    "causal -Ddtype=f32 -Dkv_dtype=q8_0",
+    "causal -Ddtype=f32 -Dkv_dtype=q4_0",
+    "deepseek-v3-mla -Ddtype=f32 -Dkv_dtype=f16",
+]
+SANITIZED = ["causal", "paged", "documents", "deepseek-v3-mla", "deepseek-v32-indexer", F32_QUERIES]
 SANITIZER_FINDING = re.compile(r"Invalid __\w+__ |Race reported")
 SANITIZER_TROUBLE = re.compile(r"Device not supported|before first instrumented API call|Internal Sanitizer Error")
 
-
-def families(program: Program) -> tuple[str, ...]:
-    if program.device.is_webgpu:
-        return ("tiled", "streaming")
-    if not program.device.is_cuda:
-        return ("blocked", "streaming")
-    hopper = ("wgmma", "wgmma_wide") if program.device.architecture == "sm_90a" else ()
-    return (*hopper, "mma", "portable")
-
-
-def judge(done: Finished) -> Outcome:
-    if done.status == 0:
-        return Outcome("passed", done.stdout.strip())
-    # The conformance runner quotes attnjit's status, and has its own.
-    refused = "exit 2:" in done.complaint and "does not apply" in done.output
-    return Outcome("skipped", "the family does not apply") if refused else failure(done.complaint)
+Cases = dict[str, list[str]]  # The arguments of `attnjit check`, by name.
+Check = Callable[[list[str]], Outcome]
 
 
 def judge_sanitized(done: Finished) -> Outcome:
@@ -56,57 +50,69 @@ def judge_sanitized(done: Finished) -> Outcome:
     return judge(done)
 
 
-def family_options(program: Program) -> dict[str, list[str]]:
-    """The default also covers the kinds that no attention family takes."""
-    return {"default": []} | {family: ["--family", family] for family in families(program)}
+def checker(program: Program, limit: float) -> Check:
+    return lambda arguments: judge(program.ask("check", *arguments, limit=limit))
 
 
-def check_arguments(program: Program, specs: list[str], shapes: dict[str, str]) -> dict[str, list[str]]:
-    return {
-        f"{spec}, {phase}, {family}": ["check", *spec.split(), "--shape", shape, *options]
-        for family, options in family_options(program).items()
-        for spec in specs
-        for phase, shape in shapes.items()
-    }
+def cases_of(specs: list[str], shapes: dict[str, str]) -> Cases:
+    return {f"{spec}, {phase}": [*spec.split(), "--shape", shape] for spec in specs for phase, shape in shapes.items()}
 
 
-def reference_tasks(program: Program, rehearsal: bool) -> list[Task]:
-    def check(arguments: list[str]) -> Outcome:
-        return judge(program.run(*arguments, limit=LIMIT))
-
-    checks = check_arguments(program, program.builtin_specs() + OTHER_TYPES, TINY_SHAPES if rehearsal else SHAPES)
-    return [Task("check", subject, partial(check, arguments)) for subject, arguments in checks.items()]
-
-
-def conformance_cases(folder: Path, rehearsal: bool) -> list[Path]:
-    suites = [sorted(spec.parent for spec in (folder / suite).rglob("spec.attn")) for suite in SUITES]
-    if rehearsal:
-        return [min(cases, key=lambda case: (case / "inputs.safetensors").stat().st_size) for cases in suites if cases]
-    return [case for cases in suites for case in cases]
-
-
-def conformance_tasks(program: Program, rehearsal: bool) -> list[Task]:
-    runner, folder = program.scratch / "conformance/run", program.scratch / "conformance/cases"
-    cases = conformance_cases(folder, rehearsal)
-    if not cases:
-        return [skipped("conformance", "all", f"no cases of {', '.join(SUITES)} were packed")]
-    if not importlib.util.find_spec("numpy"):
-        return [skipped("conformance", "all", "the runner needs numpy")]
-
-    def conform(case: Path, options: list[str]) -> Outcome:
-        command = [sys.executable, runner, program.path, "--cases", case, "--", "--device", program.device.id, *options]
-        return judge(program.supervisor.run(command, LIMIT, program.environment))
-
+def forced(group: str, cases: Cases, family: str, check: Check) -> list[Task]:
+    """No family is the default, which also covers the kinds that no attention family takes."""
     return [
-        Task("conformance", f"{case.relative_to(folder)}, {label}", partial(conform, case, options))
-        for label, options in family_options(program).items()
-        for case in cases
+        Task(group, f"{name}, {family or 'default'}", partial(check, [*arguments, *forcing(family)]), family)
+        for name, arguments in cases.items()
     ]
 
 
+def with_each_family(program: Program, group: str, cases: Cases, check: Check) -> list[Task]:
+    return [task for family in ("", *families(program.device)) for task in forced(group, cases, family, check)]
+
+
+def first_kernel(program: Program) -> Task:
+    """Reads the compiler from a cold disk, which must not count against a smoke test's limit."""
+    arguments = ["causal", "--shape", TINY_SHAPES["prefill"], *forcing(families(program.device)[-1])]
+    return Task("start", "the first kernel", partial(checker(program, START_LIMIT), arguments))
+
+
+def smoke_tasks(program: Program, rehearsal: bool, limit: float) -> list[Task]:
+    def check(arguments: list[str]) -> Outcome:
+        """A busy compiler must not be taken for a hung kernel."""
+        compiled = checker(program, START_LIMIT)([*arguments, "--compile-only"])
+        return checker(program, limit)(arguments) if compiled.status == "passed" else compiled
+
+    shapes = TINY_SHAPES if rehearsal else SMALL_SHAPES
+    tasks = []
+    for family in families(program.device):
+        wide = ",value_dim=512" if family == "wgmma_wide" else ""
+        prompt, step = shapes["prefill"] + wide, shapes["decode"] + wide
+        cases = {
+            "prefill": ["causal", "--shape", prompt],
+            "decode": ["paged", "--shape", step],
+            "heads of 72": ["causal", "--shape", f"{prompt},head_dim=72"],
+            "heads of 96": ["causal", "--shape", f"{prompt},head_dim=96"],
+            "f32 queries": [*F32_QUERIES.split(), "--shape", prompt],
+            "MLA": ["deepseek-v3-mla", "--shape", shapes["decode"]],
+        }
+        tasks += forced("smoke", cases, family, check)
+    # With no family named, a plan runs the self-check first.
+    return tasks + forced("smoke", cases_of(["paged"], shapes), "", checker(program, 4 * limit))
+
+
+def reference_tasks(program: Program, rehearsal: bool, limit: float) -> list[Task]:
+    shapes = TINY_SHAPES if rehearsal else SHAPES
+    cases: Cases = {}
+    for batch in ODD_BATCHES:
+        resized = {phase: f"batch={batch},{shape.removeprefix('batch=2,')}" for phase, shape in shapes.items()}
+        chosen = cases_of(["causal", "paged"], resized) | cases_of(["deepseek-v3-mla"], {"decode": resized["decode"]})
+        cases |= {f"{name}, uneven batch of {batch}": [*arguments, "--uneven"] for name, arguments in chosen.items()}
+    cases |= cases_of(OTHER_TYPES + program.builtin_specs(), shapes)
+    return with_each_family(program, "check", cases, checker(program, limit))
+
+
 def sanitizer_tasks(program: Program, rehearsal: bool) -> list[Task]:
-    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-    sanitizer = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit / "bin")
+    sanitizer = find_cuda_tool("compute-sanitizer")
     tools = ("memcheck", "racecheck")
     if not sanitizer or not program.device.is_cuda:
         reason = "compute-sanitizer was not found" if program.device.is_cuda else "the device is not a CUDA device"
@@ -114,11 +120,7 @@ def sanitizer_tasks(program: Program, rehearsal: bool) -> list[Task]:
 
     def sanitize(tool: str, arguments: list[str]) -> Outcome:
         under = (sanitizer, "--tool", tool, "--error-exitcode", 1, "--print-limit", 5)
-        return judge_sanitized(program.run(*arguments, limit=LIMIT, under=under))
+        return judge_sanitized(program.run("check", *arguments, limit=SANITIZER_LIMIT, under=under))
 
-    checks = check_arguments(program, SANITIZED, TINY_SHAPES if rehearsal else SANITIZER_SHAPES)
-    return [
-        Task(tool, subject, partial(sanitize, tool, arguments))
-        for tool in tools
-        for subject, arguments in checks.items()
-    ]
+    cases = cases_of(SANITIZED, TINY_SHAPES if rehearsal else SMALL_SHAPES)
+    return [task for tool in tools for task in with_each_family(program, tool, cases, partial(sanitize, tool))]

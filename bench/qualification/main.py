@@ -1,25 +1,31 @@
 """Check, tune and time attnjit on a GPU. Each call resumes where the last one stopped.
 
-Exit status: 0 when done, 1 after a correctness failure, 2 for wrong usage, 3 when another call is needed.
+Exit status: 3 while tasks are pending; then 0, or 1 after a correctness failure. 2 is wrong usage.
 """
 
 import argparse
+import contextlib
 import os
+import shutil
 import signal
 import sys
 import tempfile
 from pathlib import Path
 
-from . import correctness, report
-from .performance import Performance
+from . import kernel_cache, report
+from .families import families
+from .plan import plan_stages
 from .processes import OutOfTime, Supervisor
 from .program import Program, UsageError, unpack
-from .record import Record, Subject, replace_file
-from .tasks import Stage, Task, outcomes
-from .workloads import tiers
+from .pytorch import PyTorch
+from .record import Record, Subject
+from .servers import CannotStart
+from .tasks import Stage, Task
+from .visit import Visit
 
 EXIT_FAILED, EXIT_USAGE, EXIT_UNFINISHED = 1, 2, 3
-WORKING_SHARE = 0.98  # Of a call; the rest is for ending processes and deleting their files.
+WORKING_SHARE = 0.97  # Of a call; the rest is for ending processes and saving the kernels.
+CARRIED = ("tuning.db", "tuning.db-journal", kernel_cache.ARCHIVE, "report.json")
 
 
 def positive(text: str) -> float:
@@ -32,10 +38,13 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="qualify", description=__doc__)
     add = parser.add_argument
     add("--out", type=Path, default=Path("qualify-results"), help="for the reports and the database (%(default)s)")
+    add("--from", dest="earlier", type=Path, metavar="DIR", help="earlier results to go on from, if DIR exists")
     add("--minutes", type=positive, default=8, help="the most that this call takes (%(default)s)")
     add("--device", default="cuda", help="cuda[:N], webgpu[:N], or cpu in a rehearsal (%(default)s)")
     add("--jobs", type=int, default=min(len(os.sched_getaffinity(0)), 16), help="checks at once (%(default)s)")
     add("--tune-seconds", type=positive, help="the tuner's budget for each shape (20; 0.1 in a rehearsal)")
+    add("--hang-seconds", type=positive, help="the limit of a smoke test or a tuning trial (15; 120 in a rehearsal)")
+    add("--keep", action="append", default=[], metavar="FAMILY", help="never drop this family; repeatable")
     add("--only", action="append", metavar="TEXT", help="run the tasks whose names hold this; repeatable")
     add("--retry", action="store_true", help="run again whatever failed, was in error or was skipped")
     add("--rehearse", action="store_true", help="tiny shapes, for the emulator or the CPU")
@@ -46,53 +55,57 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def plan_stages(program: Program, args: argparse.Namespace) -> list[Stage]:
-    checks = correctness.reference_tasks(program, args.rehearse) + correctness.conformance_tasks(program, args.rehearse)
-    tune_seconds = args.tune_seconds or (0.1 if args.rehearse else 20)
-    performance = Performance(program, args.out.resolve() / "tuning.db", tune_seconds, args.rehearse)
-    return [
-        Stage(checks, args.jobs),
-        Stage(correctness.sanitizer_tasks(program, args.rehearse), args.jobs),
-        *(Stage(performance.tasks(tier)) for tier in tiers(args.rehearse)),
-    ]
-
-
 def select(tasks: list[Task], texts: list[str] | None) -> list[Task]:
     return [task for task in tasks if not texts or any(text in task.name for text in texts)]
 
 
-def publish(record: Record) -> None:
-    record.save()
-    replace_file(record.path.with_suffix(".md"), report.render(record))
+def carry_in(earlier: Path, out: Path) -> None:
+    """Results that are in `out` already are the later ones. A copy is writable, whatever the original is."""
+    if not earlier.exists():
+        print(f"qualify: there is no {earlier}, so it adds nothing", file=sys.stderr)
+    elif not (out / "report.json").exists():
+        for file in filter(Path.exists, (earlier / name for name in CARRIED)):
+            shutil.copyfile(file, out / file.name)
 
 
-def qualify(args: argparse.Namespace, scratch: Path, supervisor: Supervisor) -> int:
+def open_program(args: argparse.Namespace, scratch: Path, supervisor: Supervisor) -> Program:
     program = Program(args.program or unpack(scratch), args.device, scratch, supervisor)
     device = program.device
     if not args.rehearse and (device.is_emulated or device.id == "cpu" or device.architecture == "webgpu-software"):
         raise UsageError(f"{device.name} is not a GPU, so it needs --rehearse")
     if device.id == "cpu" and not args.program:
         raise UsageError("a pack leaves out the CPU back end; name a full build's attnjit with --program")
-    stages = plan_stages(program, args)
+    if unknown := [family for family in args.keep if family not in families(device)]:
+        raise UsageError(f"--keep takes one of {', '.join(families(device))}, not {unknown[0]}")
+    return program
+
+
+def qualify(args: argparse.Namespace, program: Program, torch: PyTorch) -> int:
+    stages = plan_stages(program, torch, args)
     plan = [task for stage in stages for task in stage.tasks]
     if not (chosen := select(plan, args.only)):
         raise UsageError(f"no task's name holds {' or '.join(map(repr, args.only))}")
+    with program.batches.lend(program.environment):
+        pass  # Without the device or its compiler, no task is worth recording.
 
     args.out.mkdir(parents=True, exist_ok=True)
+    if args.earlier:
+        carry_in(args.earlier, args.out)
+    device = program.device
     record = Record(args.out, Subject(program.digest, device.name, device.architecture, args.rehearse), plan)
     if args.retry:
         record.forget_all_but_passes(chosen)
-    publish(record)
+    kernels = program.scratch / "cache/kernels"
+    kernel_cache.restore(args.out, kernels)
+    visit = Visit(program, record, args.keep)
     for stage in stages:
-        for task, outcome in outcomes(record.pending(select(stage.tasks, args.only)), stage.jobs):
-            record.results[task.name] = outcome
-            publish(record)
-            print(f"{outcome.status:<8}{task.name}", flush=True)
+        visit.run(Stage(select(stage.tasks, args.only), stage.jobs))
+    kernel_cache.save(kernels, args.out)
 
-    print(f"\n{report.render(record)}\n{report.headline(record)} The reports are in {args.out}.")
-    if record.having("failed"):
-        return EXIT_FAILED
-    return EXIT_UNFINISHED if record.pending(chosen) else 0
+    print(f"\n{report.summary(record)}\n{report.headline(record)} The reports are in {args.out}.")
+    if record.pending(chosen):
+        return EXIT_UNFINISHED
+    return EXIT_FAILED if record.having("failed") else 0
 
 
 def main() -> int:
@@ -100,14 +113,18 @@ def main() -> int:
     supervisor = Supervisor(args.minutes * 60 * WORKING_SHARE)
     for interruption in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(interruption, lambda *_: supervisor.stop())
-    with tempfile.TemporaryDirectory(prefix="qualify-") as scratch:
+    with contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="qualify-", ignore_cleanup_errors=True))
         try:
-            return qualify(args, Path(scratch), supervisor)
-        except (UsageError, OSError) as error:
-            print(f"qualify: error: {error}", file=sys.stderr)
+            program = open_program(args, Path(scratch), supervisor)
+            torch = PyTorch(program)
+            for pool in (program.batches, torch.pool):
+                stack.callback(pool.close)
+            return qualify(args, program, torch)
+        except (UsageError, OSError, CannotStart) as error:
+            cause = "attnjit does not start: " if isinstance(error, CannotStart) else ""
+            print(f"qualify: error: {cause}{error}", file=sys.stderr)
             return EXIT_USAGE
         except OutOfTime:
             print("qualify: the call ended before any task could start", file=sys.stderr)
             return EXIT_UNFINISHED
-        finally:
-            supervisor.stop()

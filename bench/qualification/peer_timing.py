@@ -1,33 +1,27 @@
-"""Times one workload in turns with PyTorch, on the same data. Takes a `TimingJob` and prints an `Outcome`, as JSON.
+"""Times one workload in turns with PyTorch: on the same tensors and stream, and through the same function."""
 
-It is a process of its own so that a peer's crash, or its hold on the GPU's memory, ends with it.
-"""
-
-import json
 import math
 import os
 import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import peers
 import torch
-from safetensors.torch import load_file, save_file
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .performance import ANY_SDPA, CUDNN, FLASH, FLEX, TOP_K, TimingJob
-from .tasks import Outcome, failure
-from .workloads import DOCUMENTS, PLAIN_INDEXER, SKEW, Workload
+import attnjit
+from attnjit._recipe import plans_of
+
+from .workloads import ANY_SDPA, CUDNN, DOCUMENTS, FLASH, FLEX, PLAIN_INDEXER, TOP_K, Workload
 
 ROUNDS = 3
 SHORTEST_SAMPLE_MS = 2
+HOST_BOUND = 0.8  # The share of a sample that Python may take to issue its launches.
 ROW_TOLERANCE = 3e-2  # Of a row's length, since a long decode's elements are all near zero. bf16 rounds by 4e-3.
 
 
@@ -47,8 +41,12 @@ def make_case(workload: Workload) -> peers.Case:
             return peers.window_softcap(keys, dtype, workload.window)
         case "documents":
             return peers.documents(keys, dtype, DOCUMENTS)
-        case "decode" | "skewed":
-            return peers.decode(batch, keys, dtype, SKEW if workload.kind == "skewed" else 1)
+        case "ragged":
+            return peers.ragged(workload.lengths, dtype)
+        case "decode":
+            return peers.decode(batch, keys, dtype)
+        case "skewed" | "uneven":
+            return peers.decode(batch, keys, dtype, workload.lengths)
         case "mla":
             return peers.mla(batch, keys, workload.heads, dtype)
         case "indexer":
@@ -57,117 +55,116 @@ def make_case(workload: Workload) -> peers.Case:
             raise ValueError("PyTorch has no sparse attention")
 
 
-def contenders(case: peers.Case, names: list[str]) -> dict[str, Contender]:
-    known = {FLEX: Contender(case.flex), TOP_K: Contender(case.peer)}
-    if case.sdpa:
-        known[FLASH] = Contender(case.sdpa, partial(sdpa_kernel, SDPBackend.FLASH_ATTENTION))
-        known[CUDNN] = Contender(case.sdpa, partial(sdpa_kernel, SDPBackend.CUDNN_ATTENTION))
-        known[ANY_SDPA] = Contender(case.sdpa)
-    return {name: known[name] for name in names if name in known}
+def contender_named(case: peers.Case, name: str) -> Contender:
+    backends = {FLASH: SDPBackend.FLASH_ATTENTION, CUDNN: SDPBackend.CUDNN_ATTENTION}
+    if name in backends:
+        return Contender(case.peer, partial(sdpa_kernel, backends[name]))
+    return Contender({FLEX: case.flex, TOP_K: case.peer, ANY_SDPA: case.peer}[name])
 
 
-def sample_ms(work: Callable[[], object], calls: int, on_gpu: bool) -> float:
-    if not on_gpu:
+def kernel_for(case: peers.Case) -> attnjit.Kernel:
+    defines = {name: str(value) for name, value in case.defines.items()}
+    return attnjit.compile(case.spec, defines=defines, outputs=None if case.output == "out" else ("indices", "scores"))
+
+
+def worst_row(ours: torch.Tensor, theirs: torch.Tensor) -> float:
+    """The largest difference, as a share of a row's length. It is NaN if any row holds one."""
+    return float(((theirs - ours).norm(dim=-1) / theirs.norm(dim=-1)).max())
+
+
+class Sample(NamedTuple):
+    """Of one call."""
+
+    ms: float
+    host_ms: float = 0
+
+
+def take_sample(work: Callable[[], object], calls: int, on_gpu: bool) -> Sample:
+    def issue() -> float:
         began = time.perf_counter()
         for _ in range(calls):
             work()
         return (time.perf_counter() - began) * 1e3 / calls
+
+    if not on_gpu:
+        return Sample(issue())
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     work()  # Keeps the GPU busy while Python reaches the first timed launch.
     start.record()
-    for _ in range(calls):
-        work()
+    host_ms = issue()
     end.record()
     end.synchronize()
-    return float(start.elapsed_time(end)) / calls
+    return Sample(start.elapsed_time(end) / calls, host_ms)
 
 
-def median_ms(work: Callable[[], object], total_ms: float, on_gpu: bool) -> float:
-    """As `attnjit bench` does: launches back to back between two events, with no flush of the cache."""
-    estimate = sample_ms(work, 1, on_gpu)
-    calls = math.ceil(SHORTEST_SAMPLE_MS / estimate)
-    samples = max(5, round(total_ms / (calls * estimate)))
-    return statistics.median(sample_ms(work, calls, on_gpu) for _ in range(samples))
-
-
-def objection(case: peers.Case, contender: Contender, ours: torch.Tensor) -> str | None:
-    """Why this peer cannot be timed: it must run, and compute what attnjit computed."""
-    try:
-        with contender.context():
-            theirs = case.comparable(contender.call())
-    except Exception as error:  # A back end's refusal, or any of a compiler's troubles.
-        return f"{type(error).__name__}: {str(error).strip()[:300]}"
-    worst = ((theirs - ours).norm(dim=-1) / theirs.norm(dim=-1)).max().item()
-    return None if worst <= ROW_TOLERANCE else f"its output differs from attnjit's by {worst:.2g} of a row's length"
+def take_turn(contender: Contender, total_ms: float, on_gpu: bool) -> Sample:
+    """The median of samples of launches back to back, with no flush of the cache."""
+    with contender.context():
+        estimate = max(min(take_sample(contender.call, 1, on_gpu).ms for _ in range(2)), 1e-3)
+        calls = math.ceil(SHORTEST_SAMPLE_MS / estimate)
+        count = max(5, round(total_ms / (calls * estimate)))
+        return statistics.median_low(take_sample(contender.call, calls, on_gpu) for _ in range(count))
 
 
 class Comparison:
-    def __init__(self, job: TimingJob) -> None:
-        self.job = job
-        self.on_gpu = job.device != "cpu"
-        self.turn_ms = 10 if job.rehearsal else 200
-        with torch.device(job.device):
-            self.case = make_case(job.workload)
-            self.copied = torch.randint(256, (2, 1 << (20 if job.rehearsal else 30)), dtype=torch.uint8)
-        self.inputs = Path(job.folder) / "in.safetensors"
-        save_file({name: tensor.cpu() for name, tensor in self.case.tensors.items()}, self.inputs)
+    """Each step is a request of its own, so that a crash or a hang is pinned on attnjit or on one peer."""
 
-    def outcome(self) -> Outcome:
-        outputs = self.inputs.with_name("out.safetensors")
-        if (done := self._attnjit("run", "-o", outputs)).returncode != 0:
-            return failure(f"exit {done.returncode}: {done.stderr[:2000]}")
-        ours = self.case.comparable(load_file(outputs)[self.case.output].to(self.job.device))
-        wanted = contenders(self.case, self.job.peers)
-        absent = {name: reason for name, peer in wanted.items() if (reason := objection(self.case, peer, ours))}
-        present = {name: peer for name, peer in wanted.items() if name not in absent}
-        # Where no peer vouches for the output, the float64 reference decides.
-        if not present and (done := self._attnjit("check")).returncode != 0:
-            return failure(f"exit {done.returncode}: {done.stderr[:2000]}")
-        notes = "\n".join(f"{name} was left out: {reason}" for name, reason in absent.items())
-        return Outcome("passed", notes, self._take_turns(present))
+    def __init__(self, workload: Workload, device: str, database: str, rehearsal: bool) -> None:
+        # Plans last as long as a process, and these must look in this database.
+        os.environ["ATTNJIT_DB"] = database
+        plans_of.cache_clear()
+        torch.compiler.reset()  # After a few shapes, torch.compile would fall back to eager code.
+        torch.manual_seed(0)
+        self.workload = workload
+        self.device = device
+        self.on_gpu = device != "cpu"
+        self.turn_ms = 10 if rehearsal else 200
+        with torch.device(device):
+            self.case = make_case(workload)
+            self.copied = torch.randint(256, (2, 1 << (20 if rehearsal else 30)), dtype=torch.uint8)
+        self.kernel = kernel_for(self.case)
+        self.ours = partial(self.kernel, **self.case.tensors)
+        self.peers: dict[str, Contender] = {}
 
-    def _take_turns(self, present: dict[str, Contender]) -> dict[str, Any]:
-        ours, copies = [], []
-        theirs: dict[str, list[float]] = {name: [] for name in present}
+    def run_attnjit(self) -> dict[str, str]:
+        """Returns which kernel ran."""
+        result = self.ours()
+        self.output = self.case.comparable(result[-1] if isinstance(result, tuple) else result)
+        recipe = self.kernel._recipe
+        choices = plans_of(recipe.text, recipe.outputs, recipe.options).choices
+        return choices[0 if self.workload.is_decode else -1]
+
+    def admit(self, peer: str) -> dict[str, str]:
+        """A peer must run, and compute what attnjit computed."""
+        contender = contender_named(self.case, peer)
+        try:
+            with contender.context():
+                theirs = self.case.comparable(contender.call())
+        except Exception as error:  # A back end's refusal, or any of a compiler's troubles.
+            return {"refusal": f"{type(error).__name__}: {str(error).strip()[:300]}"}
+        if not (worst := worst_row(self.output, theirs)) <= ROW_TOLERANCE:
+            return {"difference": f"its output differs from attnjit's by {worst:.2g} of a row's length"}
+        self.peers[peer] = contender
+        return {}
+
+    def take_turns(self) -> dict[str, Any]:
         source, destination = self.copied
+        sides = {"attnjit": Contender(self.ours), **self.peers, "copy": Contender(partial(destination.copy_, source))}
+        turns: dict[str, list[Sample]] = {name: [] for name in sides}
         for _ in range(ROUNDS):
-            done = self._attnjit("bench", "--json", "--time", f"{self.turn_ms}ms")
-            if done.returncode != 0:
-                raise RuntimeError(f"attnjit bench: exit {done.returncode}: {done.stderr}")
-            ours.append(json.loads(done.stdout))
-            for name, peer in present.items():
-                with peer.context():
-                    theirs[name].append(median_ms(peer.call, self.turn_ms, self.on_gpu))
-            copies.append(median_ms(partial(destination.copy_, source), self.turn_ms / 4, self.on_gpu))
-        middle = sorted(ours, key=lambda result: result["ms"])[ROUNDS // 2]
-        cache_bytes = torch.cuda.get_device_properties(self.job.device).L2_cache_size if self.on_gpu else 0
+            for name, side in sides.items():
+                turns[name].append(take_turn(side, self.turn_ms, self.on_gpu))
+        middle = {name: statistics.median_low(samples) for name, samples in turns.items()}
+        ms = middle["attnjit"].ms
+        flops, moved = self.workload.work()
         return {
-            **middle,
-            "peer_ms": {name: statistics.median(turns) for name, turns in theirs.items()},
-            "turns_ms": {"attnjit": [result["ms"] for result in ours], **theirs},
-            "copy_gbps": self.copied.numel() / statistics.median(copies) / 1e6,  # Bytes read and bytes written.
-            "fits_in_cache": middle["gbps"] * middle["ms"] * 1e6 <= cache_bytes,
+            "ms": ms,
+            "tflops": flops / ms / 1e9,
+            "gbps": moved / ms / 1e6,
+            "peer_ms": {name: middle[name].ms for name in self.peers},
+            "turns_ms": {name: [sample.ms for sample in samples] for name, samples in turns.items()},
+            "host_bound": [name for name, sample in middle.items() if sample.host_ms > HOST_BOUND * sample.ms],
+            "copy_gbps": self.copied.numel() / middle["copy"].ms / 1e6,  # Bytes read and bytes written.
+            "fits_in_cache": self.on_gpu and moved <= torch.cuda.get_device_properties(self.device).L2_cache_size,
             "torch": torch.__version__,
         }
-
-    def _attnjit(self, command: str, *options: object) -> subprocess.CompletedProcess[str]:
-        job, case = self.job, self.case
-        defines = [f"-D{name}={value}" for name, value in case.defines.items()]
-        line = [job.program, command, case.spec, "-i", self.inputs, *defines, *options]
-        line += ["--device", job.device, "--db", job.database]
-        environment = {**os.environ, **job.environment}
-        return subprocess.run([str(word) for word in line], env=environment, capture_output=True, text=True)
-
-
-def main() -> None:
-    fields = json.loads(sys.argv[1])
-    job = TimingJob(**{**fields, "workload": Workload(**fields["workload"])})
-    if job.device != "cpu":
-        torch.cuda.set_device(job.device)
-    torch.manual_seed(0)
-    with torch.no_grad():
-        print(json.dumps(asdict(Comparison(job).outcome())))
-
-
-if __name__ == "__main__":
-    main()

@@ -3,12 +3,14 @@
 import hashlib
 import json
 import os
+import shutil
 import sys
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from .processes import Finished, Supervisor
+from .servers import Pool
 
 HOME = Path(__file__).resolve().parents[1]
 PAYLOAD = "payload.tar.gz"
@@ -20,7 +22,7 @@ class UsageError(Exception):
 
 
 def unpack(scratch: Path) -> Path:
-    """Returns the packed program, with lib/ and any conformance/ beside its folder."""
+    """Returns the packed program, in a tree that is laid out like a build folder."""
     if not (HOME / PAYLOAD).is_file():
         raise UsageError("this is not a packed folder: run ./dev pack, or name a program with --program")
     with tarfile.open(HOME / PAYLOAD) as archive:
@@ -35,6 +37,10 @@ def nvrtc_folders() -> list[Path]:
     return list(dict.fromkeys(path.parent for path in copies))
 
 
+def find_cuda_tool(name: str) -> str | None:
+    return shutil.which(name) or shutil.which(name, path=Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin")
+
+
 def environment_for(scratch: Path) -> dict[str, str]:
     # A search path, not ATTNJIT_NVRTC: attnjit then picks the version that suits the driver, and NVRTC finds its
     # built-ins.
@@ -42,6 +48,7 @@ def environment_for(scratch: Path) -> dict[str, str]:
     return {
         "LD_LIBRARY_PATH": os.pathsep.join(str(folder) for folder in search if folder),
         "ATTNJIT_CACHE": str(scratch / "cache"),
+        "ATTNJIT_PRETUNED": "0",  # A default is then the cost model's, whatever a build has installed.
         "TMPDIR": str(scratch),
     }
 
@@ -61,6 +68,10 @@ class Device:
         return self.id.startswith("webgpu")
 
     @property
+    def is_hopper(self) -> bool:
+        return self.architecture == "sm_90a"
+
+    @property
     def is_emulated(self) -> bool:
         return "emulator" in self.name
 
@@ -72,12 +83,25 @@ class Program:
         self.path = path.resolve()
         self.scratch = scratch
         self.supervisor = supervisor
-        self.environment = environment_for(scratch)
+        self.dropped: dict[str, str] = {}  # The families that nothing may use, and why.
+        self._environment = environment_for(scratch)
         self.digest = hashlib.sha256(path.read_bytes()).hexdigest()[:16]
         self.device = self._find_device("cuda:0" if device_id == "cuda" else device_id)
+        batch = [self.path, "batch", "--device", self.device.id]
+        self.batches = Pool(batch, {"arguments": ["--version"]}, supervisor)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        excluded = filter(None, [os.environ.get("ATTNJIT_EXCLUDE"), *sorted(self.dropped)])
+        return {**self._environment, "ATTNJIT_EXCLUDE": ",".join(excluded)}
+
+    def ask(self, *arguments: object, limit: float) -> Finished:
+        """Runs a subcommand on the device, in a process that serves many."""
+        with self.batches.lend(self.environment) as batch:
+            return batch.ask({"arguments": [*map(str, arguments), "--device", self.device.id]}, limit)
 
     def run(self, *arguments: object, limit: float, under: tuple[object, ...] = ()) -> Finished:
-        """Runs a subcommand on the device; `under` is a tool that launches it."""
+        """The same in a process of its own; `under` is a tool that launches it."""
         command = [*under, self.path, *arguments, "--device", self.device.id]
         return self.supervisor.run(command, limit, self.environment)
 

@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from .performance import ANY_SDPA, CUDNN, FLASH, FLEX, TOP_K
-from .record import Record
-from .workloads import K, Workload, tiers
+from .record import Record, Results, Subject
+from .workloads import CUDNN, FLASH, FLEX, PEERS, K, Workload, tiers
 
-PEERS = (FLASH, CUDNN, FLEX, ANY_SDPA, TOP_K)
+FINDINGS = ("start", "watchdog", "package", "demo", "ncu")  # The groups whose passes have something to say.
 COLUMNS = ("passed", "failed", "error", "skipped", "pending")
 
 Figures = dict[str, Any]
@@ -26,11 +25,10 @@ def tally(record: Record) -> dict[str, Counter[str]]:
     return counts
 
 
-def timings(record: Record) -> dict[Workload, Figures]:
+def timings(subject: Subject, results: Results, group: str) -> dict[Workload, Figures]:
     """Every workload, with no figures if it has not been timed."""
-    results = record.having("passed")
-    names = {workload: f"time: {workload.name}" for tier in tiers(record.subject.rehearsal) for workload in tier}
-    return {workload: results[name].figures if name in results else {} for workload, name in names.items()}
+    found = {each: results.get(f"{group}: {each.name}") for tier in tiers(subject.rehearsal) for each in tier}
+    return {each: done.figures if done and done.status == "passed" else {} for each, done in found.items()}
 
 
 def speed_up(figures: Figures, peer: str) -> float | None:
@@ -67,7 +65,8 @@ def conformance_verdict(record: Record) -> tuple[str, str]:
 
 
 def targets(record: Record) -> str:
-    timed = timings(record).items()
+    defaults, tuned = (timings(record.subject, record.results, group) for group in ("default", "time"))
+    timed = [(each, figures or defaults[each]) for each, figures in tuned.items()]
     prefill = [figures for each, figures in timed if each.kind in ("prefill", "unmasked")]
     variants = [figures for each, figures in timed if each.kind in ("window-softcap", "documents")]
     decode = [
@@ -106,18 +105,21 @@ def timing_row(workload: Workload, figures: Figures) -> list[str]:
         rate += f", {share:.0%} of a copy's {figures['copy_gbps']:.4g}"
     if figures.get("fits_in_cache"):
         rate += " (fits in L2)"
+    if bound := figures.get("host_bound"):
+        rate += f" (Python limits {', '.join(bound)})"
     ratios = [f"{ratio:.2f}x" if (ratio := speed_up(figures, peer)) else "-" for peer in PEERS]
     kernel = f"{figures['family']} `{figures['config']}` ({figures['config_source']})"
     return [workload.name, f"{figures['ms']:.4g}", rate, *ratios, kernel]
 
 
-def timing_section(record: Record) -> str:
-    timed = {workload: figures for workload, figures in timings(record).items() if figures}
+def timing_section(subject: Subject, results: Results) -> str:
+    by_group = [timings(subject, results, group) for group in ("default", "time")]
+    timed = [(workload, group[workload]) for workload in by_group[0] for group in by_group if group[workload]]
     if not timed:
         return "Nothing has been timed."
-    versions = ", ".join(sorted({figures["torch"] for figures in timed.values() if "torch" in figures}))
+    versions = ", ".join(sorted({figures["torch"] for _, figures in timed if "torch" in figures}))
     legend = f"A peer's column is its time over attnjit's, so above 1 attnjit is faster. PyTorch: {versions or 'none'}."
-    rows = (timing_row(workload, figures) for workload, figures in timed.items())
+    rows = (timing_row(workload, figures) for workload, figures in timed)
     return f"{legend}\n\n{table(['Work', 'ms', 'Rate', *PEERS, 'Kernel'], rows)}"
 
 
@@ -132,24 +134,51 @@ def quoted(details: dict[str, str]) -> str:
     )
 
 
-def render(record: Record) -> str:
+def failures(results: Results) -> str:
+    return quoted({name: outcome.detail for name, outcome in results.items() if outcome.status == "failed"})
+
+
+def identity(subject: Subject) -> str:
+    return f"Architecture: {subject.architecture}. Program: `{subject.program}`."
+
+
+def title(subject: Subject) -> str:
+    return f"{'Rehearsal' if subject.rehearsal else 'Qualification'} on {subject.device}"
+
+
+def with_headings(sections: dict[str, str]) -> list[str]:
+    return [f"## {heading}\n\n{text}" for heading, text in sections.items() if text]
+
+
+def summary(record: Record) -> str:
+    """The figures come last, since a terminal shows the end."""
     subject = record.subject
-    failures = {name: outcome.detail for name, outcome in record.having("failed").items()}
-    gaps = {
-        name: outcome.detail
-        for name, outcome in record.results.items()
-        if outcome.detail and name not in failures and (outcome.status != "passed" or name.startswith("time: "))
-    }
+    passes = record.having("passed").items()
     counts = ([group, *(count[column] for column in COLUMNS)] for group, count in tally(record).items())
     rehearsal = "None is judged: this is a rehearsal on tiny shapes, and says nothing of a GPU's speed."
     sections = {
-        "Failures": quoted(failures),
-        "Targets": rehearsal if subject.rehearsal else targets(record),
+        "Failures": failures(record.results),
+        "Dropped families": "\n".join(f"- `{family}`: {reason}." for family, reason in record.dropped.items()),
+        "Findings": quoted({name: done.detail for name, done in passes if name.partition(":")[0] in FINDINGS}),
         "Tasks": table(["Group", *map(str.capitalize, COLUMNS)], counts),
-        "Timings": timing_section(record),
-        "What was left out": quoted(gaps),
+        "Targets": rehearsal if subject.rehearsal else targets(record),
+        "Timings": timing_section(subject, record.results),
     }
-    title = f"# {'Rehearsal' if subject.rehearsal else 'Qualification'} on {subject.device}"
-    parts = [title, headline(record), f"Architecture: {subject.architecture}. Program: `{subject.program}`."]
-    parts += [f"## {heading}\n\n{text}" for heading, text in sections.items() if text]
+    about = identity(subject)
+    if lenders := {outcome.device for outcome in record.results.values()} - {"", subject.device}:
+        about += f" Some checks ran on {' and '.join(sorted(lenders))}."
+    return "\n\n".join([f"# {title(subject)}", headline(record), about, *with_headings(sections)]) + "\n"
+
+
+def render(record: Record) -> str:
+    gaps = {
+        name: outcome.detail
+        for name, outcome in record.results.items()
+        if outcome.status in ("error", "skipped")
+        or (outcome.status == "passed" and outcome.detail and name.startswith(("default: ", "time: ")))
+    }
+    parts = [summary(record).rstrip(), *with_headings({"What was left out": quoted(gaps)})]
+    for subject, results in record.others.items():
+        sections = {"Failures": failures(results), "Timings": timing_section(subject, results)}
+        parts += [f"# Earlier: {title(subject)}", identity(subject), *with_headings(sections)]
     return "\n\n".join(parts) + "\n"

@@ -1,5 +1,6 @@
 """The benchmark shapes of a GPU, the most telling first."""
 
+import random
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -7,9 +8,23 @@ K = 1024
 BATCH_TOKENS = 16 * K
 DOCUMENTS = 16
 SKEW = 16
+ODD_BATCHES = (17, 45)
 PLAIN_INDEXER = {"k_dtype": "bf16", "k_scale": 1, "scale": 1}
+FLASH, CUDNN, FLEX, ANY_SDPA, TOP_K = PEERS = "flash", "cuDNN", "FlexAttention", "SDPA", "matmul, topk"
 
-Kind = Literal["prefill", "unmasked", "window-softcap", "documents", "decode", "skewed", "mla", "sparse", "indexer"]
+Kind = Literal[
+    "prefill",
+    "unmasked",
+    "window-softcap",
+    "documents",
+    "ragged",
+    "decode",
+    "skewed",
+    "uneven",
+    "mla",
+    "sparse",
+    "indexer",
+]
 
 
 @dataclass(frozen=True)
@@ -29,20 +44,60 @@ class Workload:
 
     @property
     def is_decode(self) -> bool:
-        return self.kind in ("decode", "skewed", "mla", "sparse", "indexer")
+        return self.kind in ("decode", "skewed", "uneven", "mla", "sparse", "indexer")
 
     @property
-    def has_peer(self) -> bool:
-        """The others are held against attnjit's own times on a plain cache, or a shorter one."""
-        return self.kind != "sparse" and not self.cache
+    def peers(self) -> list[str]:
+        """With none, it is held against attnjit's own times on a plain cache, or a shorter one."""
+        if self.kind == "sparse" or self.cache:
+            return []
+        if self.kind == "indexer":
+            return [TOP_K]
+        # FlexAttention takes long to compile, so it is timed only where SDPA cannot skip what the mask hides.
+        if self.kind in ("window-softcap", "documents", "ragged", "skewed", "uneven"):
+            return [FLEX]
+        # Neither flash nor cuDNN is known to take MLA's heads, so there SDPA may also choose for itself.
+        return [FLASH, CUDNN, *([ANY_SDPA] if self.kind == "mla" else [])]
 
     @property
     def window(self) -> int:
         return self.keys // 4
 
+    @property
+    def kv_heads(self) -> int:
+        return 1 if self.kind in ("mla", "indexer") else 8
+
+    @property
+    def lengths(self) -> list[int]:
+        """The keys of each sequence or document."""
+        if self.kind == "documents":
+            return [self.keys // DOCUMENTS] * DOCUMENTS
+        if self.kind == "skewed":
+            return [self.keys] + [self.keys // SKEW] * (self.batch - 1)
+        if self.kind in ("uneven", "ragged"):
+            return random.Random(0).choices(range(self.keys // 8, self.keys + 1), k=self.batch)
+        return [self.keys] * self.batch
+
+    def work(self) -> tuple[int, int]:
+        """The operations and bytes of a workload that has a peer, counted as `attnjit bench` counts them."""
+        keys = sum(self.lengths)
+        if self.is_decode:
+            pairs = keys
+        elif self.kind == "unmasked":
+            pairs = sum(length**2 for length in self.lengths)
+        else:
+            reach = self.window if self.kind == "window-softcap" else self.keys
+            pairs = sum(min(query + 1, reach) for length in self.lengths for query in range(length))
+        row = self.head_dim + {"mla": 512, "indexer": 0}.get(self.kind, self.head_dim)
+        key = self.head_dim if self.kind == "mla" else row
+        queries = self.batch if self.is_decode else keys
+        elements = queries * self.heads * row + keys * self.kv_heads * key
+        indices = queries * 2 * K if self.kind == "indexer" else 0
+        return 2 * pairs * self.heads * row, 2 * elements + 4 * indices
+
     def arguments(self) -> list[str] | None:
         """What makes attnjit invent the inputs that `peers` makes for it; None if it cannot."""
-        if self.kind == "skewed":
+        if self.kind in ("skewed", "uneven", "ragged"):
             return None
         spec = {
             "prefill": ["causal"],
@@ -56,7 +111,7 @@ class Workload:
         }[self.kind]
         spec += [f"-Dkv_dtype={self.cache}"] if self.cache else []
         lengths = f"batch={self.batch},q_len={1 if self.is_decode else self.keys},kv_len={self.keys}"
-        heads = f"heads={self.heads},kv_heads={1 if self.kind in ('mla', 'indexer') else 8},head_dim={self.head_dim}"
+        heads = f"heads={self.heads},kv_heads={self.kv_heads},head_dim={self.head_dim}"
         return [*spec, f"-Ddtype={self.dtype}", "--shape", f"{lengths},{heads}"]
 
 
@@ -69,22 +124,22 @@ def mla(batch: int, keys: int, heads: int) -> Workload:
 
 
 # A tier is tuned, then timed, before the next starts, so that a short visit to a GPU still leaves figures.
+# The first two hold the headline shapes.
 TIERS = [
     [prompts("prefill", 4 * K), Workload("decode", 16, 8 * K)],
-    [
-        prompts("prefill", K),
-        prompts("prefill", 16 * K),
-        Workload("decode", 64, 8 * K),
-        prompts("window-softcap", 16 * K),
-    ],
-    [prompts("documents", 16 * K), mla(32, 4 * K, 128), Workload("skewed", 16, 32 * K), prompts("unmasked", 4 * K)],
+    [mla(32, 4 * K, 128), prompts("window-softcap", 16 * K)],
+    [prompts("prefill", K), prompts("prefill", 16 * K), Workload("decode", 64, 8 * K)],
+    # A batch that is a power of two divides the work among the multiprocessors more evenly than a server's does.
+    *([Workload("decode", batch, 8 * K), Workload("uneven", batch, 8 * K)] for batch in ODD_BATCHES),
+    [Workload("ragged", 17, 2 * K), prompts("documents", 16 * K)],
+    [Workload("skewed", 16, 32 * K), prompts("unmasked", 4 * K)],
     [prompts("prefill", 4 * K, 64), prompts("prefill", 4 * K, 256), Workload("decode", 16, 8 * K, "f16")],
     [Workload("decode", 1, 128 * K), Workload("decode", 1, 8 * K), Workload("decode", 4, 8 * K), mla(32, 4 * K, 16)],
     [prompts("prefill", 2 * K), prompts("prefill", 8 * K), mla(8, 32 * K, 16), mla(8, 32 * K, 128)],
     [Workload("decode", 16, 8 * K, cache=cache) for cache in ("q8_0", "i8", "e4m3")],
     [Workload("sparse", 4, keys) for keys in (16 * K, 128 * K)],
     [Workload("indexer", 16, keys, heads=64) for keys in (16 * K, 128 * K)],
-    [Workload("decode", 256, 8 * K)],  # Its cache takes 8.6 GB, and every turn loads it anew.
+    [Workload("decode", 256, 8 * K)],  # Its cache takes 8.6 GB.
 ]
 
 
@@ -92,8 +147,9 @@ def tiers(rehearsal: bool) -> list[list[Workload]]:
     """A rehearsal shrinks the first workload of each kind."""
     if not rehearsal:
         return TIERS
-    firsts: dict[Kind, Workload] = {}
-    for tier in TIERS:
-        for workload in tier:
-            firsts.setdefault(workload.kind, replace(workload, batch=min(workload.batch, 2), keys=128))
-    return [list(firsts.values())]
+    firsts = {each.kind: each for tier in reversed(TIERS) for each in reversed(tier)}
+    return [[shrunk(each) for each in tier if firsts[each.kind] == each] for tier in TIERS]
+
+
+def shrunk(workload: Workload) -> Workload:
+    return replace(workload, batch=min(workload.batch, 2), keys=2 * K if workload.kind == "indexer" else 128)
