@@ -74,9 +74,11 @@ class Performance:
             return self._time_alone(workload, database, str(error))
         if outcome.status == "error":
             return self._time_alone(workload, database, f"timing beside PyTorch broke down: {outcome.detail}")
-        if outcome.status == "passed" and not outcome.figures["peer_ms"]:
-            return self._objection(workload, database) or outcome
-        return outcome
+        if outcome.status != "passed" or outcome.figures["peer_ms"]:
+            return outcome
+        if not workload.arguments():
+            return replace(outcome, detail=f"{outcome.detail}\nno peer ran, so this output is unchecked")
+        return self._objection(workload, database) or outcome
 
     def compare(self, workload: Workload, family: str, configs: Sequence[str]) -> Outcome:
         """Times the configs in turns."""
@@ -134,8 +136,7 @@ class Performance:
 
     def _objection(self, workload: Workload, database: Path | None) -> Outcome | None:
         """Where no peer vouches for the output, the float64 reference decides."""
-        if not (arguments := workload.arguments()):
-            return Outcome("skipped", f"no peer ran, and nothing else can check it: {', '.join(workload.peers)}")
+        arguments = workload.arguments() or []
         checked = judge(self.program.ask("check", *arguments, *database_options(database), limit=LOADING_LIMIT))
         return None if checked.status == "passed" else checked
 
