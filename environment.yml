@@ -14,7 +14,6 @@ dependencies:
   - sqlite>=3.31,<4
   - nlohmann_json=3.12
   - xxhash=0.8
-  - tbb-devel=2021
   - mlir=21
   - llvmdev=21
   - zlib=1

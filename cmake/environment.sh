@@ -56,7 +56,7 @@ enter_conda_environment() {
 }
 
 system_packages=(g++ cmake ninja-build ccache mpich python3-venv libfmt-dev libcli11-dev doctest-dev libsqlite3-dev
-  nlohmann-json3-dev libxxhash-dev libtbb-dev zlib1g-dev libzstd-dev libdlpack-dev python3-dev pkgconf)
+  nlohmann-json3-dev libxxhash-dev zlib1g-dev libzstd-dev libdlpack-dev python3-dev pkgconf)
 # The versions that conda gets, so that both routes format and lint alike.
 python_tools=("numpy==2.*" "safetensors==0.8.*" "pytest==9.*" "ruff==0.16.*" "mypy==1.20.*" "clang-format==21.*"
   "clang-tidy==22.*")

@@ -31,6 +31,12 @@ def plans_of(text: str, outputs: tuple[str, ...] | None, options: str) -> _core.
     return _alive.setdefault(key, _core.Plans(text, given.get("defines", {}), given.get("name", "<spec>"), outputs))
 
 
+def forget_plans() -> None:
+    """Makes later calls plan again, and so look in the tuning database again."""
+    plans_of.cache_clear()
+    _alive.clear()
+
+
 def make_recipe(text: str, name: str, defines: dict[str, str], outputs: tuple[str, ...] | None) -> Recipe:
     options = json.dumps({"name": name, "defines": defines}, sort_keys=True)
     plans = plans_of(text, outputs, options)

@@ -11,6 +11,7 @@
 
 #include "generator/language/settings.h"
 #include "python/native/call.h"
+#include "support/cores.h"
 
 namespace attnjit::python {
 namespace {
@@ -36,6 +37,13 @@ std::vector<std::string> names_of(const PlanCache& plans, Operand::Use use) {
     if (operand.use == use) names.push_back(operand.name);
   }
   return names;
+}
+
+std::vector<std::map<std::string, std::string>> choices_of(const PlanCache& plans) {
+  std::vector<std::map<std::string, std::string>> all;
+  for (const auto& [phase, family, config, source] : plans.choices())
+    all.push_back({{"phase", phase}, {"family", family}, {"config", config}, {"config_source", source}});
+  return all;
 }
 
 using TypeAndShape = std::pair<std::string, std::vector<std::int64_t>>;
@@ -70,6 +78,7 @@ void define(nb::module_& module) {
   nb::register_exception_translator(raise_error);
   nb::set_leak_warnings(false);  // Devices, and the plans of CUDA graphs, last for the life of the process.
   module.attr("version") = ATTNJIT_VERSION;
+  module.def("default_threads", default_threads);
   module.def("read_spec", [](const std::string& path_or_name, const Overrides& defines) {
     const Spec spec = Spec::load(path_or_name, defines);
     return std::pair(spec.name(), spec.definition()->sources.front().text);
@@ -91,6 +100,7 @@ void define(nb::module_& module) {
       .def_prop_ro("outputs", &PlanCache::outputs)
       .def_prop_ro("possible_outputs", [](const PlanCache& self) { return names_of(self, Operand::Use::output); })
       .def_prop_ro("updated", [](const PlanCache& self) { return names_of(self, Operand::Use::updated); })
+      .def_prop_ro("choices", choices_of)
       .def("layouts", layouts)
       .def("prepare", prepare)
       .def("call", call, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());

@@ -30,6 +30,8 @@ class PlanCache {
 
   /// For a CUDA graph, which holds a plan's kernels and memory without owning them, and does not say when it ends.
   void keep_for_ever();
+  /// The kernels of every plan so far.
+  std::vector<KernelChoice> choices() const;
 
  private:
   struct Entry {
