@@ -120,9 +120,10 @@ KERNEL(tensor_attention) {
   Softmax state, total_state;
   const auto carry = [&] {
     const float factor = total_state.absorb(state);
-    simdgroup_barrier(mem_flags::mem_threadgroup);
-    if (board.first_column() == 0) board.margin(board.row()) = factor;
-    simdgroup_barrier(mem_flags::mem_threadgroup);
+    if (carries_sums) {
+      if (board.first_column() == 0) board.margin(board.row()) = factor;
+      simdgroup_barrier(mem_flags::mem_threadgroup);
+    }
     for_each_element(outputs, [&](u16 i, int of, int) {
       totals[i] = carries_sums ? fma(totals[i], board.margin(of), outputs[i]) : outputs[i];
       outputs[i] = 0;

@@ -123,7 +123,9 @@ TEST_CASE("every barrier is needed, and missed when it is gone") {
   };
   check_barriers(small(), {.family = "simdgroup", .config = "split=0,column_simds=2"}, "threadgroup", 3);
   check_barriers(small(), {.family = "vector", .config = "split=0"}, "threadgroup", 2);
-  check_barriers(small(), {.family = "tensor", .config = "split=0,simds=2"}, "simdgroup", 4);
+  const Workload with_carries =
+      make("dtype = f32\nmask = k <= q", "q_len=20,kv_len=70,heads=2,kv_heads=1,head_dim=64", Lengths::equal);
+  check_barriers(with_carries, {.family = "tensor", .config = "split=0,simds=2"}, "simdgroup", 5);
   check_barriers(small(), {.family = "vector", .config = "part_keys=32"}, "threadgroup", 2);  // Those of the schedule.
 }
 
