@@ -143,7 +143,7 @@ TEST_CASE("keys behind a window may hold NaN") {
              fmt::format("q_len=3,kv_len={},heads=2,kv_heads=1,head_dim={},page_size=16", keys, dim), Lengths::equal);
     for (int key = 0; key < first_key; ++key) {
       const auto table = workload.inputs.find("page_table");
-      const auto page = static_cast<int>(table == workload.inputs.end() ? key / 16 : table->second.get(key / 16));
+      const auto page = table == workload.inputs.end() ? key / 16 : static_cast<int>(table->second.get(key / 16));
       for (const char* name : {"k", "v"}) {
         if (workload.inputs.contains(name)) workload.inputs.at(name).set((16 * page + key % 16) * dim + 5, nan);
       }

@@ -5,7 +5,7 @@
 #ifdef USES_TENSOR_OPS
 // For an earlier target, Apple's headers compile cooperative operands to code that is silently wrong.
 #if __ENVIRONMENT_OS_VERSION_MIN_REQUIRED__ < 260200
-#error "matmul2d needs a deployment target of 26.2 or later: pass -mmacosx-version-min=26.2"
+#error "This kernel needs a deployment target of 26.2 or later: pass -mmacosx-version-min=26.2"
 #endif
 #include <metal_tensor>
 
