@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
-#include <numeric>
 #include <random>
 
 #include "generator/kernel/splitting.h"
@@ -11,6 +10,7 @@
 #include "runtime/database/search_path.h"
 #include "support/elements.h"
 #include "support/errors.h"
+#include "support/views.h"
 
 namespace attnjit {
 namespace {
@@ -22,7 +22,7 @@ constexpr int shortfall = 21;      ///< Of the second sequence's keys.
 constexpr std::byte poison{0xff};  ///< NaN in every float type.
 
 std::size_t bytes_of(const TensorView& view) {
-  const std::int64_t elements = std::reduce(view.shape.begin(), view.shape.end(), std::int64_t{1}, std::multiplies());
+  const std::int64_t elements = count_elements(view.shape);
   return static_cast<std::size_t>(elements) * size_of(view.dtype);
 }
 

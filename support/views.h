@@ -1,10 +1,16 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 
 #include "attnjit/tensor.h"
 
 namespace attnjit {
+
+inline std::int64_t count_elements(const Dims& shape) {
+  return std::reduce(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
+}
 
 inline bool has_no_elements(const Dims& shape) { return std::ranges::find(shape, 0) != shape.end(); }
 

@@ -2,21 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <utility>
 
+#include "generator/kernel/interface.h"
 #include "support/arithmetic.h"
 #include "support/elements.h"
 #include "support/views.h"
 
 namespace attnjit {
-namespace {
-
-std::int64_t product(const Dims& shape) {
-  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies<>());
-}
-
-}  // namespace
 
 TileMap::TileMap(const HostBinding& host, TileExtents extents, SummaryBudget budget)
     : host_(&host),
@@ -29,16 +22,8 @@ TileMap::TileMap(const HostBinding& host, TileExtents extents, SummaryBudget bud
   for (const Summary& summary : analysis_.summaries) summaries_.push_back(summarise(summary));
 }
 
-std::int64_t TileMap::count_groups(const Summary& summary) const {
-  const std::int64_t batch = host_->binding().sizes().batch;
-  if (summary.groups == Summary::Groups::one) return 1;
-  const bool by_sequence = summary.groups == Summary::Groups::by_sequence;
-  return std::max<std::int64_t>(
-      by_sequence ? batch : std::min(host_->extent(summary.tensor, summary.batch_axis), batch), 1);
-}
-
-std::pair<Dims, Dims> TileMap::box_of(const Summary& summary, std::int64_t group) const {
-  const std::int64_t end = group + 1 < count_groups(summary) ? group + 1 : host_->binding().sizes().batch;
+std::pair<Dims, Dims> TileMap::box_of(const Summary& summary, std::int64_t group, std::int64_t groups) const {
+  const std::int64_t end = group + 1 < groups ? group + 1 : host_->binding().sizes().batch;
   Dims corner;
   Dims shape;
   for (const Interval& reach : summary.reach) {
@@ -63,15 +48,16 @@ HostTensor TileMap::summarise(const Summary& summary) const {
   const int output = static_cast<int>(host_->problem().operands.size() + summaries_.size());
   const Type type = host_->problem().definition->tensors[static_cast<std::size_t>(summary.tensor)].type;
   const bool empty = has_no_elements(host_->binding().view(summary.tensor)->shape);
+  const std::int64_t groups = count_groups(summary).evaluate(host_->binding());
   Dims cells;
   for (int axis = 1; axis <= std::ssize(summary.cell); ++axis) cells.push_back(extent(output, axis));
   const HostTensor fields(type == Type::real ? DType::f32 : DType::i32,
-                          {count_groups(summary), product(cells), Summary::fields});
+                          {groups, count_elements(cells), Summary::fields});
   for (std::int64_t i = 0; i < fields.elements(); ++i)
     fields.set(i, empty ? 0 : std::array{infinity, -infinity, 0.0}[static_cast<std::size_t>(i % Summary::fields)]);
-  for (std::int64_t group = 0; !empty && group < count_groups(summary); ++group) {
-    const auto [corner, shape] = box_of(summary, group);
-    const std::int64_t elements = product(shape);
+  for (std::int64_t group = 0; !empty && group < groups; ++group) {
+    const auto [corner, shape] = box_of(summary, group, groups);
+    const std::int64_t elements = count_elements(shape);
     for (std::int64_t i = 0; i < elements; ++i) {
       Dims position = unravel(i, shape);
       std::int64_t cell = group;
@@ -97,7 +83,7 @@ std::int64_t TileMap::extent(int tensor, int axis) const {
   const auto operands = static_cast<int>(host_->problem().operands.size());
   if (tensor < operands) return host_->extent(tensor, axis);
   const Summary& summary = analysis_.summaries[static_cast<std::size_t>(tensor - operands)];
-  if (axis == 0) return count_groups(summary);
+  if (axis == 0) return summaries_[static_cast<std::size_t>(tensor - operands)].shape()[0];
   if (axis > std::ssize(summary.cell)) return Summary::fields;
   const int cell = summary.cell[static_cast<std::size_t>(axis - 1)];
   return std::max<std::int64_t>(ceil_div(host_->extent(summary.tensor, axis - 1), cell), 1);

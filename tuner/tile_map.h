@@ -45,9 +45,8 @@ class TileMap final : private Environment {
   const std::vector<std::int64_t>& listed_keys(std::int64_t b, std::int64_t h, std::int64_t q_idx);
   TileClass classify_by_mask(const Tile& tile);
   void count_listed(const Tile& sequence, bool by_head, Work& work);
-  std::int64_t count_groups(const Summary& summary) const;
   /// Its first corner and its shape.
-  std::pair<Dims, Dims> box_of(const Summary& summary, std::int64_t group) const;
+  std::pair<Dims, Dims> box_of(const Summary& summary, std::int64_t group, std::int64_t groups) const;
   HostTensor summarise(const Summary& summary) const;
   double count_pairs(const Tile& tile, std::vector<bool>& seen, std::int64_t first_key);
 

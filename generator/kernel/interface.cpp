@@ -5,15 +5,12 @@
 #include "support/elements.h"
 
 namespace attnjit {
-namespace {
 
 Size count_groups(const Summary& summary) {
   if (summary.groups == Summary::Groups::one) return 1;
-  if (summary.groups == Summary::Groups::by_sequence) return Symbol::batch;
-  return min(Size::extent(summary.tensor, summary.batch_axis), Symbol::batch);
+  if (summary.groups == Summary::Groups::by_sequence) return max(Size(Symbol::batch), 1);
+  return max(min(Size::extent(summary.tensor, summary.batch_axis), Symbol::batch), 1);
 }
-
-}  // namespace
 
 Size TensorAccess::elements() const {
   Size product = 1;
@@ -35,7 +32,7 @@ std::vector<TensorAccess> locate_tensors(const Problem& problem, const std::vect
   for (const Summary& summary : summaries) {
     TensorAccess access{
         {Argument::Kind::scratch}, is_float(problem.operand(summary.tensor).dtype) ? DType::f32 : DType::i32, {}, {}};
-    access.extents.push_back(max(count_groups(summary), 1));
+    access.extents.push_back(count_groups(summary));
     for (int axis = 0; const int cell : summary.cell) {
       const Size extent = Size::extent(summary.tensor, axis++);
       access.extents.push_back(cell == Summary::whole_axis ? 1 : max(ceil_div(extent, cell), 1));

@@ -18,6 +18,9 @@ struct TensorAccess {
   Size elements() const;
 };
 
+/// The extent of a summary's first axis.
+Size count_groups(const Summary& summary);
+
 /// One for each tensor that a `load` can name: the operands, then the summaries, for which it reserves workspace.
 std::vector<TensorAccess> locate_tensors(const Problem& problem, const std::vector<Summary>& summaries,
                                          Program& program);

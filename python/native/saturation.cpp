@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
-#include <functional>
-#include <numeric>
 #include <utility>
+
+#include "support/views.h"
 
 namespace attnjit::python {
 namespace {
@@ -12,7 +12,7 @@ namespace {
 template <class Int>
 bool saturates_as(const TensorView& tensor, std::int64_t budget) {
   const auto* const data = static_cast<const std::byte*>(tensor.data) + tensor.byte_offset;
-  const std::int64_t count = std::reduce(tensor.shape.begin(), tensor.shape.end(), std::int64_t{1}, std::multiplies());
+  const std::int64_t count = count_elements(tensor.shape);
   const std::int64_t step = (count / budget) | 1;  // Odd, so as not to stay in one column.
   for (std::int64_t next = 0; next < count + step - 1; next += step) {
     std::int64_t index = std::min(next, count - 1);
