@@ -15,7 +15,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import attnjit
-from attnjit._recipe import forget_plans, plans_of
+from attnjit._recipe import forget_plans
 
 from .workloads import ANY_SDPA, CUDNN, DOCUMENTS, FLASH, FLEX, PLAIN_INDEXER, TOP_K, Workload
 
@@ -129,9 +129,7 @@ class Comparison:
         """Returns which kernel ran."""
         result = self.ours()
         self.output = self.case.comparable(result[-1] if isinstance(result, tuple) else result)
-        recipe = self.kernel._recipe
-        choices = plans_of(recipe.text, recipe.outputs, recipe.options).choices
-        return choices[0 if self.workload.is_decode else -1]
+        return self.kernel._plans.choices[0 if self.workload.is_decode else -1]
 
     def admit(self, peer: str) -> dict[str, str]:
         """A peer must run, and compute what attnjit computed."""

@@ -23,21 +23,20 @@ packing = _Packing()
 
 
 def install() -> None:
-    _after("__init__", _watch_packing)
-    _after("set_attn_implementation", _watch_packing)
-    _after("__init__", _extend_class_tables)
+    _after("__init__", _watch_packing, _extend_class_tables)
     _after("post_init", _warn_if_unused)
-    _after("set_attn_implementation", _warn_if_unused)
+    _after("set_attn_implementation", _watch_packing, _warn_if_unused)
 
 
-def _after(name: str, action: Callable[[PreTrainedModel], None]) -> None:
+def _after(name: str, *actions: Callable[[PreTrainedModel], None]) -> None:
     method = getattr(PreTrainedModel, name)
 
     @functools.wraps(method)
     def wrapper(self: PreTrainedModel, *args: Any, **kwargs: Any) -> Any:
         result = method(self, *args, **kwargs)
         if self.config._attn_implementation == "attnjit":
-            action(self)
+            for action in actions:
+                action(self)
         return result
 
     setattr(PreTrainedModel, name, wrapper)

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from . import _kv_cache
 from ._errors import InvalidInputError, UnsupportedError
-from ._torch_call import is_readable
 from ._variant import Variant
 
 __all__ = [
@@ -233,9 +232,8 @@ def _unpack(name: str, packed: Tensor, rank: int) -> tuple[Tensor, ...]:
 
 def _check_offsets(name: str, offsets: Tensor, rows: Tensor | None) -> None:
     """A kernel would clamp them."""
-    _kv_cache.check_rank(name, offsets, 1)
-    if is_readable(offsets):
-        ends = [0, *offsets.tolist()]
+    if known := _kv_cache.known_values(name, offsets):
+        ends = [0, *known]
         if ends != sorted(ends):
             raise InvalidInputError(f"{name} must not be negative or decrease")
         if rows is not None and rows.ndim == 3 and not rows.is_nested and ends[-1] > rows.shape[0]:
