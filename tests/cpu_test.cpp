@@ -9,6 +9,7 @@
 #include "runtime/cpu/plugin/plugin.h"
 #include "runtime/device_state.h"
 #include "tests/allocations.h"
+#include "tests/forwarding_backend.h"
 #include "tests/helpers.h"
 #include "tuner/runner.h"
 #include "tuner/upkeep.h"
@@ -41,28 +42,18 @@ func.func private @dot(%sum: {0}, %x: {1}, %y: {1}) -> {0} {{
 }
 
 /// A wider or narrower kernel is still valid IR for this processor, so its arithmetic can be run here.
-class Widened final : public Backend {
+class Widened final : public ForwardingBackend {
  public:
-  explicit Widened(Target target) : host_(cpu::open_backend({.threads = 1})), target_(std::move(target)) {}
+  explicit Widened(Target target) : ForwardingBackend(cpu::open_backend({.threads = 1})), target_(std::move(target)) {}
   const Target& target() const override { return target_; }
-  bool uses_host_memory() const override { return true; }
-  std::string compiler() const override { return host_->compiler(); }
   std::string compile(const Step& step) const override {
     Step plain = step;
     plain.source = std::regex_replace(step.source, std::regex("llvm.call_intrinsic \"[^\"]*\""), "func.call @dot");
     plain.source += spelled_out_dot(target_.lanes);
-    return host_->compile(plain);
+    return ForwardingBackend::compile(plain);
   }
-  std::shared_ptr<const LoadedKernel> load(const Step& step, std::string_view binary) const override {
-    return host_->load(step, binary);
-  }
-  Buffer allocate(std::size_t bytes) const override { return host_->allocate(bytes); }
-  void upload(void* to, const void* from, std::size_t bytes) const override { host_->upload(to, from, bytes); }
-  void download(void* to, const void* from, std::size_t bytes) const override { host_->download(to, from, bytes); }
-  double time(const std::function<void()>& work) const override { return host_->time(work); }
 
  private:
-  std::shared_ptr<const Backend> host_;
   Target target_;
 };
 

@@ -11,6 +11,7 @@
 #include "runtime/device_state.h"
 #include "support/errors.h"
 #include "support/files.h"
+#include "tests/forwarding_backend.h"
 #include "tests/helpers.h"
 
 namespace attnjit::test {
@@ -51,27 +52,23 @@ class Planted final : public Family {
 };
 
 /// The CPU, with a count of its runs, and faults to order.
-class Watched final : public Backend {
+class Watched final : public ForwardingBackend {
  public:
+  Watched() : ForwardingBackend(device().state()->backend) {}
+
   const Target& target() const override { return described; }
   bool uses_host_memory() const override { return true; }
   std::string driver() const override { return driver_version; }
-  std::string compiler() const override { return has_compiler ? real_->compiler() : (fail("no compiler"), ""); }
-  std::string compile(const Step& step) const override { return real_->compile(step); }
-  std::shared_ptr<const LoadedKernel> load(const Step& step, std::string_view binary) const override {
-    return real_->load(step, binary);
+  std::string compiler() const override {
+    return has_compiler ? ForwardingBackend::compiler() : (fail("no compiler"), "");
   }
   Buffer allocate(std::size_t bytes) const override {
     if (is_full) fail("out of memory");
-    return real_->allocate(bytes);
-  }
-  void upload(void* buffer, const void* host, std::size_t bytes) const override { real_->upload(buffer, host, bytes); }
-  void download(void* host, const void* buffer, std::size_t bytes) const override {
-    real_->download(host, buffer, bytes);
+    return ForwardingBackend::allocate(bytes);
   }
   double time(const std::function<void()>& work) const override {
     ++runs;
-    return real_->time(work);
+    return ForwardingBackend::time(work);
   }
 
   Target described = device().state()->backend->target();
@@ -79,9 +76,6 @@ class Watched final : public Backend {
   bool has_compiler = true;
   bool is_full = false;
   mutable std::atomic<int> runs = 0;
-
- private:
-  std::shared_ptr<const Backend> real_ = device().state()->backend;
 };
 
 struct Bench {

@@ -8,6 +8,7 @@
 
 #include "runtime/device_state.h"
 #include "support/errors.h"
+#include "tests/forwarding_backend.h"
 
 // A back end that spoils chosen kernels of a sound one.
 
@@ -34,32 +35,24 @@ class FaultyKernel final : public LoadedKernel {
   std::string fault_;
 };
 
-class FaultyBackend final : public Backend {
+class FaultyBackend final : public ForwardingBackend {
  public:
   /// Names the fault of a step, or "none".
   using FaultOf = std::function<std::string(const Step&)>;
 
   FaultyBackend(std::shared_ptr<const Backend> sound, FaultOf fault_of)
-      : sound_(std::move(sound)), fault_of_(std::move(fault_of)) {}
+      : ForwardingBackend(std::move(sound)), fault_of_(std::move(fault_of)) {}
 
   std::string compile(const Step& step) const override {
     if (fault_of_(step) == "compiler-crash") std::raise(SIGSEGV);
-    return sound_->compile(step);
+    return ForwardingBackend::compile(step);
   }
   std::shared_ptr<const LoadedKernel> load(const Step& step, std::string_view binary) const override {
-    return std::make_shared<FaultyKernel>(sound_->load(step, binary), fault_of_(step));
+    return std::make_shared<FaultyKernel>(ForwardingBackend::load(step, binary), fault_of_(step));
   }
-
-  const Target& target() const override { return sound_->target(); }
   bool uses_host_memory() const override { return false; }  // As on a GPU.
-  std::string compiler() const override { return sound_->compiler(); }
-  Buffer allocate(std::size_t bytes) const override { return sound_->allocate(bytes); }
-  void upload(void* to, const void* from, std::size_t bytes) const override { sound_->upload(to, from, bytes); }
-  void download(void* to, const void* from, std::size_t bytes) const override { sound_->download(to, from, bytes); }
-  double time(const std::function<void()>& work) const override { return sound_->time(work); }
 
  private:
-  std::shared_ptr<const Backend> sound_;
   FaultOf fault_of_;
 };
 
