@@ -18,7 +18,7 @@ struct Summary {
   enum Field : std::uint8_t {
     least,  ///< Of the values that are not NaN.
     greatest,
-    irregular,  ///< Floats: 1 if one is NaN. Others: 1 if one is less than the one before it.
+    irregular,  ///< Floats: 1 if one is NaN. Others, in one whole cell: 1 if one is less than the one before it.
     fields,
   };
   /// Sequence `b` is in group `b`, or in the last if there are too few.

@@ -48,10 +48,17 @@ Pointer Kernel::local(Scalar element, std::int64_t count) {
   return array;
 }
 
-void Kernel::for_vectors(int count, const std::function<void(const Value&, int)>& body) {
-  const int whole = count / lanes();
-  if (whole > 0) loop(whole, [&](const Value& vector) { body(vector * lanes(), lanes()); });
-  if (count % lanes() != 0) body(constant(whole * lanes(), Scalar::i64), count % lanes());
+void Kernel::for_pieces(int count, int length, const std::function<void(const Value&, int)>& body) {
+  const int whole = count / length;
+  if (whole == 1) body(constant(0, Scalar::i64), length);
+  if (whole > 1) loop(whole, [&](const Value& piece) { body(piece * length, length); });
+  if (count % length != 0) body(constant(whole * length, Scalar::i64), count % length);
+}
+
+void Kernel::for_vectors(int count, const std::function<void(const Value&, int)>& body, int unroll) {
+  for_pieces(count, unroll * lanes(), [&](const Value& first, int length) {
+    for (int offset = 0; offset < length; offset += lanes()) body(first + offset, std::min(length - offset, lanes()));
+  });
 }
 
 Value Kernel::sum(int count, const std::function<Value(const Value&, int)>& terms) {

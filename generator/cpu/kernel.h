@@ -11,6 +11,8 @@
 namespace attnjit::cpu {
 
 inline constexpr int cache_line = 64;
+/// For loops that do little but copy, whose own instructions would outnumber the body's.
+inline constexpr int copy_unroll = 4;
 
 /// The builder of one step, which collects the step's arguments as the code asks for them.
 class Kernel : public Builder {
@@ -30,6 +32,8 @@ class Kernel : public Builder {
     return argument_word(position_of(arguments_, argument), scalar);
   }
   Value size(const Size& value);
+  /// In a word that no equal size shares. So a size that follows the thread count never changes the source.
+  Value own_size(const Size& value) { return word({Argument::Kind::size, -++own_words_, value}, Scalar::i64); }
   Value param(int index, Type type);
   /// An operand or a summary.
   Pointer tensor(int index);
@@ -44,8 +48,10 @@ class Kernel : public Builder {
   /// A whole vector of f32.
   Value splat(const Value& value) { return coerce(value, {Scalar::f32, lanes()}); }
   int whole_vectors(int count) const { return static_cast<int>(round_up(count, lanes())); }
-  /// Covers `count` elements with whole vectors, and then one shorter one. `first` is an i64.
-  void for_vectors(int count, const std::function<void(const Value& first, int lanes)>& body);
+  /// Covers `count` elements with pieces of `length`, and then one shorter one. `first` is an i64.
+  void for_pieces(int count, int length, const std::function<void(const Value& first, int length)>& body);
+  /// The same with vectors.
+  void for_vectors(int count, const std::function<void(const Value& first, int lanes)>& body, int unroll = 1);
   /// The sum of `count` floats, which `terms` gives a vector at a time, or at the end one at a time.
   Value sum(int count, const std::function<Value(const Value& first, int lanes)>& terms);
   /// Sets `count` floats, which are whole vectors, to zero.
@@ -61,6 +67,7 @@ class Kernel : public Builder {
   Value worker_;
   Pointer locals_;
   std::int64_t local_bytes_ = 0;
+  int own_words_ = 1;
 };
 
 }  // namespace attnjit::cpu

@@ -94,7 +94,14 @@ Scalar storage_of(Format format) {
   return format == Format::f16 || format == Format::bf16 ? Scalar::i16 : Scalar::i8;
 }
 
+double unit_of(Format format) { return format == Format::e4m3 ? 256 : 1; }
+
 Value dequantise(Format format, const Value& stored) {
+  const Value units = in_units(format, stored);
+  return unit_of(format) == 1 ? units : units * unit_of(format);
+}
+
+Value in_units(Format format, const Value& stored) {
   switch (format) {
     case Format::f16:
       return from_half_bits(stored);
@@ -106,7 +113,7 @@ Value dequantise(Format format, const Value& stored) {
     // The copy of the sign in the exponent is cleared, but for the code of NaN, whose carry sets it.
     case Format::e4m3: {
       const Value shifted = stored.to(Scalar::i16) << 7;
-      return from_half_bits(shifted ^ ((shifted + 0x80) & 0x4000)) * 256;
+      return from_half_bits(shifted ^ ((shifted + 0x80) & 0x4000));
     }
     default:
       return stored.to(Scalar::f32);

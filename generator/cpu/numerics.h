@@ -16,6 +16,9 @@ Value tanh(const Value& x);
 Scalar storage_of(Format format);
 /// Stored values to f32, for the formats without blocks.
 Value dequantise(Format format, const Value& stored);
+/// The same as multiples of `unit_of`, which saves a multiplication where a sum can be scaled instead.
+Value in_units(Format format, const Value& stored);
+double unit_of(Format format);
 /// f32 to f32, f16 or bf16.
 Value round_to(Format format, const Value& value);
 /// f32 to any format without blocks, rounded to nearest even. Finite values saturate.

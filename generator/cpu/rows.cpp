@@ -31,8 +31,8 @@ Pointer RowLayout::elements(const Pointer& row, const Value& first, int lanes) c
 }
 
 Value RowLayout::load(const Pointer& row, const Value& first, int lanes) const {
-  return is_block_format(format_) ? load_from_block(row, first, lanes)
-                                  : dequantise(format_, load_bits(row, first, lanes));
+  if (!is_block_format(format_)) return dequantise(format_, load_bits(row, first, lanes));
+  return load_unscaled(row, first, lanes) * dequantise(Format::f16, block_scale_bits(row, first).broadcast(lanes));
 }
 
 Value RowLayout::load_bits(const Pointer& row, const Value& first, int lanes) const {
@@ -44,17 +44,23 @@ Value RowLayout::load_pairs(const Pointer& row, const Value& first, int lanes) c
                      : load_bits(row, first * 2, 2 * lanes).bits_as(Scalar::f32);
 }
 
-Value RowLayout::load_from_block(const Pointer& row, const Value& first, int lanes) const {
+Value RowLayout::block_scale_bits(const Pointer& row, const Value& first) const {
+  const Value block = first / quant_block * block_bytes(format_);
+  if (contiguous_) return (row + block).as(Scalar::i16).load();
+  const auto byte = [&](int index) { return elements(row, block + index, 1).load().zero_extended(Scalar::i16); };
+  const Value low = byte(0);
+  return low | byte(1) << 8;
+}
+
+Value RowLayout::load_unscaled(const Pointer& row, const Value& first, int lanes) const {
+  if (!is_block_format(format_)) return in_units(format_, load_bits(row, first, lanes));
   constexpr int half_block = quant_block / 2;
   const Value block = first / quant_block * block_bytes(format_);
-  const auto byte = [&](int index) { return elements(row, block + index, 1).load().zero_extended(Scalar::i16); };
-  const Value low = contiguous_ ? (row + block).as(Scalar::i16).load() : byte(0);
-  const Value scale = dequantise(Format::f16, contiguous_ ? low : low | byte(1) << 8);
   const Value position = first % (format_ == Format::q8_0 ? quant_block : half_block);
   const Value bytes = elements(row, block + scale_bytes + position, lanes).load(lanes);
-  if (format_ == Format::q8_0) return bytes.to(Scalar::f32) * scale;
+  if (format_ == Format::q8_0) return bytes.to(Scalar::f32);
   const Value shift = (first / half_block % 2 * 4).to(Scalar::i32);
-  return (((bytes.zero_extended(Scalar::i32) >> shift) & 15) - 8).to(Scalar::f32) * scale;
+  return (((bytes.zero_extended(Scalar::i32) >> shift) & 15) - 8).to(Scalar::f32);
 }
 
 void RowLayout::store(const Pointer& row, const Value& first, const Value& values) const {
@@ -90,8 +96,26 @@ StoredRow::StoredRow(const RowLayout& rows, Pointer first, int row_dim, Scope sc
 }
 
 Value StoredRow::load(const Value& first, int lanes) const {
-  const Value values = layout.load(elements, first, lanes);
-  return scale_.depends_on(uses(Var::d)) ? values * scope_.elements(scale_, first, lanes) : values;
+  return scaled_along_row(is_block_format(layout.format()) ? layout.load(elements, first, lanes)
+                                                           : layout.load_unscaled(elements, first, lanes),
+                          first);
+}
+
+Value StoredRow::load_without_block_scale(const Value& first, int lanes) const {
+  return scaled_along_row(layout.load_unscaled(elements, first, lanes), first);
+}
+
+Value StoredRow::scaled_along_row(const Value& values, const Value& first) const {
+  return scale_.depends_on(uses(Var::d)) ? values * scope_.elements(scale_, first, values.lanes()) : values;
+}
+
+bool StoredRow::has_row_scale() const {
+  return unit_of(layout.format()) != 1 || (!scale_.is(1) && !scale_.depends_on(uses(Var::d)));
+}
+
+Value StoredRow::row_scale() const {
+  const Value scale = scope_(scale_.depends_on(uses(Var::d)) ? scale_.graph().real(1) : scale_);
+  return scale * unit_of(layout.format());
 }
 
 }  // namespace attnjit::cpu

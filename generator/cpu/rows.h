@@ -18,10 +18,15 @@ class RowLayout {
     return head(token(outer, token_index), head_index);
   }
   Scalar element() const;
+  Format format() const { return format_; }
 
   /// Elements from `first`, dequantised to f32. In a block format they must not straddle a half block.
   Value load(const Pointer& row, const Value& first, int lanes) const;
-  /// The same as they are stored, in a format without blocks.
+  /// The same before they are multiplied by `unit_of` the format, and by their `block_scale`.
+  Value load_unscaled(const Pointer& row, const Value& first, int lanes) const;
+  /// The bits of the f16 scale of element `first`, in a block format.
+  Value block_scale_bits(const Pointer& row, const Value& first) const;
+  /// Elements as they are stored, in a format without blocks.
   Value load_bits(const Pointer& row, const Value& first, int lanes) const;
   /// Words from `first`, each of which holds two 16-bit elements.
   Value load_pairs(const Pointer& row, const Value& first, int lanes) const;
@@ -34,7 +39,6 @@ class RowLayout {
  private:
   Value stride(Axis::Role role) const;
   Pointer elements(const Pointer& row, const Value& first, int lanes) const;
-  Value load_from_block(const Pointer& row, const Value& first, int lanes) const;
 
   Kernel* kernel_;
   int operand_;
@@ -48,17 +52,21 @@ class StoredRow {
   /// `scope` binds all that `scale` reads but `d`.
   StoredRow(const RowLayout& rows, Pointer first, int row_dim, Scope scope, Expr scale);
 
-  /// As f32, times the scale if that varies along the row.
+  /// As f32, times the scales that vary along the row.
   Value load(const Value& first, int lanes) const;
+  /// The same without the scale of a block format.
+  Value load_without_block_scale(const Value& first, int lanes) const;
   /// A scale of the whole row is left out of `load`, so that it can be applied once to a sum.
-  bool has_row_scale() const { return !scale_.is(1) && !scale_.depends_on(uses(Var::d)); }
-  Value row_scale() const { return scope_(scale_); }
+  bool has_row_scale() const;
+  Value row_scale() const;
 
   RowLayout layout;
   Pointer elements;
   int dim;
 
  private:
+  Value scaled_along_row(const Value& values, const Value& first) const;
+
   Scope scope_;
   Expr scale_;
 };

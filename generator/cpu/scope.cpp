@@ -118,7 +118,7 @@ Value Scope::elements(Expr expr, const Value& first, int lanes) const {
   for (const Expr node : schedule({expr})) {
     if (node->op != Op::floor_div || !node->args[0].is(Var::d)) continue;
     const auto group = static_cast<int>(node->args[1].constant().value_or(0));
-    if (group > 0 && group % kernel_->lanes() == 0) inner.bind(node, (first / group).to(Scalar::i32));
+    if (group > 0 && group % std::max(lanes, kernel_->lanes()) == 0) inner.bind(node, (first / group).to(Scalar::i32));
   }
   return inner(expr);
 }

@@ -18,7 +18,8 @@ class Scope {
   void hoist(const std::vector<Expr>& exprs);
 
   Value operator()(Expr expr) const;
-  /// `expr` at the `lanes` values of `d` from `first`, which is a multiple of the vector width.
+  /// `expr` at the `lanes` values of `d` from `first`, which is a multiple of the vector width, and of `lanes` if they
+  /// are more.
   Value elements(Expr expr, const Value& first, int lanes) const;
   /// Of the element that the hook `load` reads.
   Pointer address(Expr load) const;

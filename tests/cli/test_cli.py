@@ -185,7 +185,7 @@ def test_explain_draws_the_tiles(attnjit):
     shape = ["--shape", "q_len=128,heads=1,head_dim=5", "--config", "tile_q=32,tile_k=32"]
     text = attnjit("explain", "window", "-D", "window=64", *shape).stdout
     assert [line.split()[1] for line in text.splitlines()[-5:-1]] == ["+...", "#+..", "+#+.", ".+#+"]
-    assert "not streaming: it needs head sizes that are multiples of" in text
+    assert "not wavefront: it is for kind = backward" in text
 
 
 @pytest.mark.usefixtures("cpu")

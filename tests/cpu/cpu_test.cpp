@@ -118,6 +118,31 @@ TEST_CASE("kernels of every vector width give the right answer") {
   }
 }
 
+TEST_CASE("streaming takes any head size, format and count of tokens, at every vector width") {
+  const std::vector<std::pair<const char*, const char*>> cases = {
+      {"dtype = bf16", "q_len=1,heads=8,kv_heads=2,head_dim=73,value_dim=1"},
+      {"dtype = f16\npe_dim = 6\nvalue = k\nvalue_dim = 35", "q_len=2,heads=3,kv_heads=1,head_dim=42"},
+      {"dtype = f32\nkv_dtype = e4m3\nv_scale = 1 + d // 8", "q_len=11,heads=3,kv_heads=3,head_dim=155"},
+      {"dtype = f32\nkv_dtype = q8_0\nv_scale = 1 + slot % 3", "q_len=5,heads=4,kv_heads=2,head_dim=160"}};
+  for (const std::string architecture : {"avx512", "avx2", "neon"}) {
+    const Device widened = device_like(cpu_target(architecture));
+    for (const auto& [spec, shape] : cases) {
+      const Workload workload = make(std::string("mask = k <= q\n") + spec, std::string("batch=2,kv_len=77,") + shape);
+      CHECK_MESSAGE(mismatch(workload, {.family = "streaming"}, widened) == "", architecture, spec);
+    }
+  }
+}
+
+TEST_CASE("a thread takes runs of heads on short sequences, whose last panels have any width") {
+  for (const char* layouts : {"", "q_layout = ragged\nkv_layout = ragged", "kv_layout = paged"}) {
+    for (const int tokens : {25, 35, 47, 130}) {
+      const Workload workload = make(std::string("dtype = f32\nsink = h / 2\nmask = k <= q + 3 * h\n") + layouts,
+                                     fmt::format("batch=17,q_len={},heads=7,kv_heads=7,head_dim=20", tokens));
+      CHECK_MESSAGE(mismatch(workload, {.family = "blocked"}) == "", layouts, tokens);
+    }
+  }
+}
+
 TEST_CASE("bf16 dot instructions are compiled where they are fast and apply") {
   const std::map<std::string, std::string> intrinsics = {{"avx512", "dpbf16ps"}, {"neon", "bfdot"}};
   for (const auto& [architecture, intrinsic] : intrinsics) {
@@ -143,6 +168,7 @@ TEST_CASE("products of bf16 pairs give the right answer") {
   const std::vector<std::pair<const char*, const char*>> cases = {
       {"kv_layout = paged\nmask = 0 <= q - k < 21\nscore = 5 * tanh(s / 5)\nscale = 0.1 + h * 0.01",
        "batch=2,q_len=30,kv_len=151,heads=6,kv_heads=2,head_dim=64,value_dim=48"},
+      {"pe_dim = 2", "batch=2,q_len=3,kv_len=50,heads=2,kv_heads=1,head_dim=42,value_dim=7"},
       {"value = k\npe_dim = 32", "batch=3,q_len=2,kv_len=77,heads=8,kv_heads=1,head_dim=64"},
       {"kind = indexer\ntop_k = 7\nscore = max(s, 0)", "batch=2,q_len=9,kv_len=301,heads=6,kv_heads=2,head_dim=32"}};
   for (const std::string architecture : {"avx512", "neon"}) {

@@ -82,7 +82,7 @@ TEST_CASE("forcing a family or a config") {
   const KernelChoice choice = runner.plan({.config = "tile_k=17"}).choices().at(0);
   CHECK(choice.source == "given");
   CHECK(choice.config.find("tile_k=17") != std::string::npos);
-  check_rejects([&] { runner.plan({.family = "streaming"}); }, "head sizes that are multiples of");
+  check_rejects([&] { runner.plan({.family = "wavefront"}); }, "it is for kind = backward");
   check_rejects([&] { runner.plan({.family = "blockd"}); }, "did you mean 'blocked'?");
   check_rejects([&] { runner.plan({.config = "tile_q=0"}); }, "tile_q must be from 1");
   check_rejects([&] { runner.plan({.config = "tileq=8"}); }, "did you mean 'tile_q'?");

@@ -10,11 +10,28 @@
 
 namespace attnjit::cpu {
 
-/// The online softmax of one row after its last key.
-struct RowResult {
-  Value row_max;
-  Value row_sum;
-  Pointer weighted_values;
+/// The online softmax of one vector of rows, after their last key.
+struct RowStates {
+  /// In floats.
+  static int size(const Problem& problem, int lanes) { return lanes * (2 + pitch(problem, lanes)); }
+  static int pitch(const Problem& problem, int lanes) {
+    return static_cast<int>(round_up(problem.geometry.value_dim, lanes));
+  }
+
+  RowStates(const Kernel& kernel, const Pointer& floats)
+      : row_max(floats),
+        row_sum(floats + kernel.lanes()),
+        first_values_(floats + 2 * kernel.lanes()),
+        pitch_(pitch(kernel.problem(), kernel.lanes())) {}
+
+  /// Of row `i`, in whole vectors, which those of the next row follow.
+  Pointer weighted_values(const Value& i) const { return first_values_ + i * pitch_; }
+
+  Pointer row_max, row_sum;
+
+ private:
+  Pointer first_values_;
+  int pitch_;
 };
 
 /// Vectors of running sums, each lane of which is relative to that lane of `row_max`.
@@ -42,8 +59,8 @@ class TileAlgorithm {
   virtual void score(const KeyList& keys, const KeyList& upcoming, const ScoreVisitor& visit) = 0;
   /// Covers every row, in the same order each time.
   virtual void for_sums(const std::function<void(const RunningSums&)>& visit) = 0;
-  /// Rows are asked for in order, and each result holds until the next.
-  virtual RowResult result(const Value& row) = 0;
+  /// Of the vector of rows from `r`. Lanes beyond the item's rows hold no garbage.
+  virtual void store(const Value& r, const RowStates& states) = 0;
 
  protected:
   int lanes() const { return kernel_.lanes(); }

@@ -45,15 +45,15 @@ class BlockedAlgorithm final : public TileAlgorithm {
         v_(panels_.reserve_b(blocking.tile_keys, kernel.problem().geometry.value_dim,
                              kernel.problem().has("v") ? nullptr : &k_)),
         query_columns_(kernel.whole_vectors(k_.columns)),
-        output_columns_(kernel.whole_vectors(v_.columns)),
+        output_columns_(kernel.whole_vectors(v_.columns) + RegisterBlock::most_columns),
         score_columns_(kernel.whole_vectors(blocking.tile_keys)),
         queries_(kernel.floats(padded_rows_, query_columns_)),
         outputs_(kernel.floats(padded_rows_, output_columns_)),
         row_max_(kernel.floats(padded_rows_, 1)),
         row_sum_(kernel.floats(padded_rows_, 1)),
-        scores_(kernel.floats(blocking.tile_keys + std::max(blocking.block.columns, lanes()), panel_rows_)),
+        scores_(kernel.floats(blocking.tile_keys + std::max(RegisterBlock::most_columns, lanes()), panel_rows_)),
         rescale_(kernel.floats(1, panel_rows_)),
-        by_row_(kernel.floats(lanes(), std::max({query_columns_, output_columns_, score_columns_}))),
+        by_row_(kernel.floats(lanes(), std::max(query_columns_, score_columns_))),
         has_queries_(kernel.local(Scalar::i8, padded_rows_ / panel_rows_)),
         row_terms_(kernel, Along::keys, hooks_of_pairs(kernel.context()), padded_rows_),
         staged_(kernel, item, blocking.tile_keys, padded_rows_, kernel.hooks().score,
@@ -79,21 +79,20 @@ class BlockedAlgorithm final : public TileAlgorithm {
       Variable begin = kernel_.variable(0);
       Variable end = kernel_.variable(keys.count);
       kernel_.when(panel.partial, [&] { walk_.trim(panel.queries, keys, begin, end); });
-      panels_.multiply_abt(queries_ + panel.first_row * query_columns_, k_, scores_, {begin, end},
-                           panel.query_prefetches);
-      kernel_.loop(0, panel_rows_, lanes(),
-                   [&](const Value& lane) { online_softmax(keys, panel, lane, {begin, end}); });
-      panels_.multiply_ab(scores_, v_, outputs_ + panel.first_row * output_columns_, rescale_, {begin, end},
-                          panel.key_prefetches);
+      multiply_abt(panel, {begin, end}, {panel.first_halves, panel.next_queries});
+      kernel_.loop(0, panel.rows, lanes(), [&](const Value& lane) { online_softmax(keys, panel, lane, {begin, end}); });
+      const Pointer outputs = outputs_ + panel.first_row * output_columns_;
+      panels_.narrow_to(panel.rows, [&](const PanelProducts& products) {
+        products.multiply_ab(scores_, v_, outputs, rescale_, {begin, end}, {panel.second_halves});
+      });
     });
   }
 
   void score(const KeyList& keys, const KeyList& upcoming, const ScoreVisitor& visit) override {
     pack(keys, false);
     for_panels(keys, upcoming, [&](const Panel& panel) {
-      panels_.multiply_abt(queries_ + panel.first_row * query_columns_, k_, scores_, {0, keys.count},
-                           panel.key_prefetches);
-      kernel_.loop(0, panel_rows_, lanes(), [&](const Value& lane) {
+      multiply_abt(panel, {0, keys.count}, {panel.first_halves, panel.second_halves});
+      kernel_.loop(0, panel.rows, lanes(), [&](const Value& lane) {
         score_rows(keys, panel, lane, {0, keys.count});
         visit_rows(keys, panel.first_row + lane, scores_ + lane, visit);
       });
@@ -108,21 +107,30 @@ class BlockedAlgorithm final : public TileAlgorithm {
     });
   }
 
-  RowResult result(const Value& r) override {
-    const Value lane = r % lanes();
-    kernel_.when(equal(lane, 0), [&] { panels_.out_of_lanes(outputs_, output_columns_, r, by_row_); });
-    return {row_max_[r], row_sum_[r], by_row_ + lane * output_columns_};
+  void store(const Value& r, const RowStates& states) override {
+    states.row_max.store((row_max_ + r).load(lanes()));
+    states.row_sum.store((row_sum_ + r).load(lanes()));
+    panels_.out_of_lanes(outputs_, output_columns_, r, states.weighted_values(kernel_.constant(0, Scalar::i64)),
+                         RowStates::pitch(kernel_.problem(), lanes()));
   }
 
  private:
   /// A panel that sees some of a tile.
   struct Panel {
     Value first_row;
+    Value rows;
     Range queries;
     Value partial;
-    Prefetches key_prefetches;    ///< Its share of the upcoming keys.
-    Prefetches query_prefetches;  ///< The next panel's queries, if this is its first tile.
+    PrefetchStream first_halves, second_halves;  ///< Of its share of the upcoming keys.
+    PrefetchStream next_queries;                 ///< The next panel's, if this is its first tile.
   };
+
+  void multiply_abt(const Panel& panel, const Span& keys, const Prefetches& prefetches) const {
+    const Pointer queries = queries_ + panel.first_row * query_columns_;
+    panels_.narrow_to(panel.rows, [&](const PanelProducts& products) {
+      products.multiply_abt(queries, k_, scores_, keys, prefetches);
+    });
+  }
 
   /// In a token order, many of an item's tiles are at the edge of what it sees, and need not be packed whole.
   KeyList visible_part(const KeyList& keys) const {
@@ -143,28 +151,45 @@ class BlockedAlgorithm final : public TileAlgorithm {
   void for_panels(const KeyList& keys, const KeyList& upcoming, const std::function<void(const Panel&)>& body) const {
     const Value panels = ceil_div(item_.rows, panel_rows_);
     const Value share = ceil_div(upcoming.count, panels);
-    const auto prefetch_key = [&](const Value& key) { walk_.prefetch(upcoming, key); };
-    const auto prefetch_row = [&](const Value& r) { prefetch_query(kernel_, item_, item_.row(r)); };
+    const auto prefetch_half = [&](int half) {
+      return [&, half](const Value& key) { walk_.prefetch_half(upcoming, key, half); };
+    };
     kernel_.loop(panels, [&](const Value& panel) {
       const Value first_row = panel * panel_rows_;
-      const Value next_row = first_row + panel_rows_;
+      const Value rows = min(item_.rows - first_row, panel_rows_);
       const Range queries = item_.queries_of(first_row, panel_rows_);
       const Value tile_class = walk_.classify(queries, keys, {0, keys.count});
       kernel_.when((queries.lo <= queries.hi) & (tile_class > int{TileWalk::empty}), [&] {
         const Value is_first = equal(has_queries_[panel], 0);
         (has_queries_ + panel).store(1);
-        kernel_.when(is_first, [&] { pack_queries(first_row); });
+        kernel_.when(is_first, [&] { pack_queries(first_row, rows); });
+        const Span its_share{panel * share, min((panel + 1) * share, upcoming.count)};
         body({first_row,
+              rows,
               queries,
               equal(tile_class, int{TileWalk::partial}),
-              {{panel * share, min((panel + 1) * share, upcoming.count)}, prefetch_key},
-              {{next_row, select(is_first, min(next_row + panel_rows_, item_.rows), next_row)}, prefetch_row}});
+              {its_share, prefetch_half(0)},
+              {its_share, prefetch_half(1)},
+              queries_after(first_row + rows, is_first)});
       });
     });
   }
 
-  void pack_queries(const Value& first_row) const {
-    kernel_.loop(first_row, first_row + panel_rows_, lanes(), [&](const Value& r) {
+  /// The panel from `next_row`, or at the end the first of the next head.
+  PrefetchStream queries_after(const Value& next_row, const Value& wanted) const {
+    const Value is_last = equal(next_row, item_.rows);
+    const Value heads_on = select(is_last, item_.next_head - item_.first_head, 0);
+    const Value first = select(is_last, 0, next_row);
+    const Value end = select(wanted & (~is_last | (heads_on > 0)), min(first + panel_rows_, item_.rows), first);
+    return {{first, end}, [=, this](const Value& r) {
+              Row row = item_.row(r);
+              row.head = row.head + heads_on;
+              prefetch_query(kernel_, item_, row);
+            }};
+  }
+
+  void pack_queries(const Value& first_row, const Value& rows) const {
+    kernel_.loop(first_row, first_row + rows, lanes(), [&](const Value& r) {
       // Spare lanes repeat the last row, so that they never compute on slow subnormal garbage.
       kernel_.loop(lanes(), [&](const Value& lane) {
         const Row row = item_.row(min(r + lane, item_.rows - 1));

@@ -84,6 +84,19 @@ void KeyWalk::prefetch(const KeyList& keys, const Value& key) const {
     cache.layout.prefetch(keys.address(cache, key, item_.first_kv_head), cache.dim);
 }
 
+void KeyWalk::prefetch_half(const KeyList& upcoming, const Value& key, int half) const {
+  const Value head = select(upcoming.is_for_next_head, item_.next_head, item_.first_head);
+  const Value kv_head = head / kernel_.problem().geometry.group();
+  const auto fetch = [&](const Cache& cache, int piece, int pieces) {
+    cache.layout.prefetch(upcoming.address(cache, key, kv_head), cache.dim, piece, pieces);
+  };
+  if (!kernel_.problem().has("v")) {
+    for (const Cache& cache : key_caches_) fetch(cache, half, 2);
+  } else {
+    for (const Cache& cache : half == 0 ? key_caches_ : std::vector{value_cache_}) fetch(cache, 0, 1);
+  }
+}
+
 void KeyWalk::prefetch_pages(const KeyList& keys) const {
   kernel_.loop(keys.count, [&](const Value& key) {
     for (const Cache& cache : distinct_caches_) keys.address(cache, key, item_.first_kv_head).prefetch();
@@ -189,12 +202,17 @@ void KeyWalk::visit_tiles(const Span& tiles, const std::function<Value(const Val
     half = half ^ 1;
     listed = 0;
     tile = next(tile);
-    kernel_.when(tile < tiles.end, [&] {
-      list(tile, list_in(half, 0), listed);
+    const Value has_tile = tile < tiles.end;
+    const Value starts_again = ~has_tile & (current.count > 0) & (item_.next_head > item_.first_head);
+    kernel_.when(has_tile | starts_again, [&] {
+      list(select(has_tile, tile, tiles.begin), list_in(half, 0), listed);
       pad(list_in(half, listed));
-      tile = tile + 1;
     });
-    kernel_.when(current.count > 0, [&] { visit(current, list_in(half, listed)); });
+    KeyList upcoming = list_in(half, listed);
+    upcoming.is_for_next_head = starts_again;
+    tile = select(has_tile, tile + 1, tile);
+    listed = select(has_tile, listed, 0);
+    kernel_.when(current.count > 0, [&] { visit(current, upcoming); });
   };
   kernel_.loop_while([&] { return max(tiles.end - tile, listed) > 0; }, advance);
 }

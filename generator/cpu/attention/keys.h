@@ -25,6 +25,7 @@ struct KeyList {
   Pointer k_idx;   ///< i32.
   Pointer tokens;  ///< For each cache, the address of each key's token.
   int capacity;
+  Value is_for_next_head{};  ///< Of an `upcoming` list: it has the first keys again, for `WorkItem::next_head`.
 
   /// These places, of which the first is at a whole word.
   KeyList part(const Span& places) const {
@@ -63,6 +64,8 @@ class KeyWalk {
   StoredRow row(const Cache& cache, const KeyList& keys, const Value& key, const Value& kv_head, Scope head) const;
   /// Prefetches the key's rows of the item's first KV head.
   void prefetch(const KeyList& keys, const Value& key) const;
+  /// The same for an `upcoming` list, in two halves of about equal size.
+  void prefetch_half(const KeyList& upcoming, const Value& key, int half) const;
   /// Prefetches one line of each row. TLB misses overlap only if they come in a burst.
   void prefetch_pages(const KeyList& keys) const;
   /// Visits this split's share of the tiles that are not empty. `upcoming` is for prefetching only: its addresses may

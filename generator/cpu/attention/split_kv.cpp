@@ -1,6 +1,7 @@
 #include "generator/cpu/attention/split_kv.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "generator/cpu/attention/summarise.h"
 #include "generator/kernel/order_knobs.h"
@@ -24,17 +25,30 @@ Size most_keys(const Problem& problem) {
   return problem.modes().sparse ? min(Size(Symbol::list) * problem.geometry.block, stored) : stored;
 }
 
+/// On few keys, moving a head's rows takes about as long as computing with them. One thread then takes a run of head
+/// tiles, whose rows share pages and cache lines, and prefetches each while it computes the one before.
+Size head_tiles_in_run(const Request& request, const Tiling& tiling) {
+  constexpr int keys_in_run = 2048;
+  constexpr int runs_per_worker = 12;
+  if (request.phase == Phase::decode) return 1;
+  const bool is_ragged = request.problem.modes().kv_layout == Layout::ragged;
+  const Size keys = most_keys(request.problem) / (is_ragged ? Size(Symbol::batch) : 1);
+  const Size affordable = tiling.row_tiles() / (request.target.workers * runs_per_worker);
+  const Size runs = ceil_div(Size(tiling.head_tiles), max(min(keys_in_run / keys, affordable), 1));
+  return ceil_div(Size(tiling.head_tiles), runs);
+}
+
 /// Where a work item's keys are cut, and where the states of its splits go.
 class SplitPolicy {
  public:
-  SplitPolicy(const Request& request, const Tiling& tiling, int items_per_worker, bool has_state) {
+  SplitPolicy(const Request& request, const Tiling& tiling, int items_per_worker, bool has_state)
+      : head_tiles_(tiling.head_tiles) {
     const Size by_keys = most_keys(request.problem) / least_keys_per_split;
     if (request.batch_invariant) {
       // A sparse list's length includes its padding.
       if (!has_state || request.phase != Phase::decode || request.problem.modes().sparse) return;
       const int tokens = most_decode_tokens(request.problem);
       tiles_per_sequence_ = static_cast<int>(attnjit::ceil_div(tokens, tiling.tile.tokens));
-      head_tiles_ = tiling.head_tiles;
       most_splits = max(min(by_keys, most_fixed_splits), 1);
       slots = tiling.tiles_with_queries(tokens) * head_tiles_ * most_fixed_splits;
     } else if (has_state && request.target.workers > 1) {
@@ -44,23 +58,19 @@ class SplitPolicy {
     }
   }
 
-  /// A word of its own, so that no thread count changes the source.
-  Value items_per_tile(Kernel& kernel) const {
-    return kernel.word({Argument::Kind::size, -3, most_splits}, Scalar::i64);
-  }
-
   Value splits_of(Kernel& kernel, const WorkItem& item) const {
-    if (!is_fixed()) return items_per_tile(kernel);
+    if (!is_fixed()) return kernel.own_size(most_splits);
     const Value keys = item.scope.index(kernel.hooks().kv_len) - item.scope.index(kernel.hooks().first_key);
     return select(item.queries.lo <= item.queries.hi, clamp(max(keys, 0) / least_keys_per_split, 1, most_fixed_splits),
                   1);
   }
 
-  Value first_slot(Kernel& kernel, const WorkItem& item, const Value& row_tile) const {
-    if (!is_fixed()) return row_tile * items_per_tile(kernel);
+  Value first_slot(Kernel& kernel, const WorkItem& item, const Value& token_tile) const {
+    const Value head_tile = item.first_head / item.tile.heads;
+    if (!is_fixed()) return (token_tile * head_tiles_ + head_tile) * kernel.own_size(most_splits);
     // Only tiles with queries have slots, and the first sequence may have one more than the others.
     const Value tile = item.b * tiles_per_sequence_ + min(item.b, 1) + ceil_div(item.queries.lo, item.tile.tokens);
-    return (tile * head_tiles_ + item.first_head / item.tile.heads) * most_fixed_splits;
+    return (tile * head_tiles_ + head_tile) * most_fixed_splits;
   }
 
   Size most_splits = 1;  ///< Of a work item.
@@ -71,7 +81,7 @@ class SplitPolicy {
   bool is_fixed() const { return tiles_per_sequence_ > 0; }
 
   int tiles_per_sequence_ = 0;
-  int head_tiles_ = 0;
+  int head_tiles_;
 };
 
 }  // namespace
@@ -92,22 +102,30 @@ Program build_split_kv(const Request& request, const std::string& name, const At
   const Size states = context.program.reserve(policy.slots * state_bytes);
   add_summary_steps(context);
 
-  const Argument is_combine{Argument::Kind::size, -2, 0};
-  Kernel::add_step(context, name, tiling.row_tiles() * policy.most_splits, [&](Kernel& kernel, const Value& index) {
+  const Size head_run = head_tiles_in_run(request, tiling);
+  const Size runs = tiling.token_tiles * ceil_div(Size(tiling.head_tiles), head_run);
+  const Argument is_combine{Argument::Kind::size, std::numeric_limits<int>::min(), 0};
+  Kernel::add_step(context, name, runs * policy.most_splits, [&](Kernel& kernel, const Value& index) {
     const Value computing = equal(kernel.word(is_combine, Scalar::i64), 0);
-    const Value items_per_tile = select(computing, policy.items_per_tile(kernel), 1);
-    const Value row_tile = index / items_per_tile;
-    const Value number = index % items_per_tile;
-    WorkItem::open(kernel, tiling, row_tile, [&](const WorkItem& item) {
+    const Value items_per_run = select(computing, kernel.own_size(policy.most_splits), 1);
+    const Value run = index / items_per_run;
+    const Value number = index % items_per_run;
+    // A head's tiles run together, to share its keys in cache, and last first, since those see the most keys.
+    const Value token_tiles = kernel.size(tiling.token_tiles);
+    const Value token_tile = token_tiles - 1 - run % token_tiles;
+    const Value run_length = kernel.own_size(head_run);
+    const Value first = run / token_tiles * run_length;
+    const Span head_tiles{first, min(first + run_length, tiling.head_tiles)};
+    WorkItem::open(kernel, tiling, token_tile, head_tiles, [&](const WorkItem& item) {
       const Value splits = policy.splits_of(kernel, item);
-      const Value slot = policy.first_slot(kernel, item, row_tile) + number;
+      const Value slot = policy.first_slot(kernel, item, token_tile) + number;
       kernel.when(select(computing, number, 1) < splits, [&] {
         body(kernel, item, {computing, number, splits, kernel.workspace(states, Scalar::i8) + slot * state_bytes});
       });
     });
   });
   Step combine = context.program.steps.back();
-  combine.grid = tiling.row_tiles() * less(1, policy.most_splits);
+  combine.grid = runs * less(1, policy.most_splits);
   combine.arguments[position_of(combine.arguments, is_combine)].value = 1;
   context.program.steps.push_back(std::move(combine));
   return std::move(context.program);

@@ -5,12 +5,11 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <optional>
 
 #include "generator/cpu/attention/attention.h"
 #include "generator/cpu/attention/queries.h"
 #include "generator/cpu/families.h"
-#include "support/errors.h"
+#include "generator/cpu/products/in_place.h"
 
 namespace attnjit::cpu {
 namespace {
@@ -28,44 +27,18 @@ struct Streams : AttentionShape {
     if (group == geometry.group() && !request.problem.modes().sparse)
       kv_heads = largest_divisor(geometry.kv_heads, config["kv_heads"]);
     tile.heads *= kv_heads;
-    block_rows = largest_divisor(group, sums / 2) > 1 ? largest_divisor(group, sums / 2) : largest_divisor(group, sums);
-    block_keys = std::min(static_cast<int>(std::bit_floor(static_cast<unsigned>(sums * 3 / 2 / block_rows))), run);
-    block_vectors =
-        largest_divisor(std::max(geometry.value_dim / request.target.lanes, 1), std::max(sums * 5 / 4 / block_rows, 1));
+    block_heads =
+        largest_divisor(group, sums / 2) > 1 ? largest_divisor(group, sums / 2) : largest_divisor(group, sums);
+    block_tokens = std::clamp(sums / 2 / block_heads, 1, tile.tokens);
   }
 
   int run;
   const Products& products;  ///< Of ABt. AB is always f32.
   int group;                 ///< Query heads of each KV head in a work item.
   int kv_heads = 1;          ///< In a work item.
-  // A register block is `block_rows` by `block_keys` in ABt, and by `block_vectors` in AB.
-  int block_rows = 1, block_keys = 1, block_vectors = 1;
+  int block_heads = 1;       ///< Of one KV head, in a register block.
+  int block_tokens = 1;      ///< In a register block, while that many are left.
 };
-
-/// Lane `i` of the result is the sum of the lanes of `vectors[i]`. There are as many vectors as lanes.
-Value sum_each(std::vector<Value> vectors) {
-  const int lanes = vectors[0].lanes();
-  // Pairs are folded within 128 bits for as long as they can be, where shuffles are cheapest.
-  for (int folded = 1; folded < lanes; folded *= 2) {
-    const int reach = folded < 4 ? 4 : lanes;
-    const int unit = folded < 4 ? 1 : 4;
-    std::vector<int> even;
-    std::vector<int> odd;
-    for (int lane = 0; lane < lanes; ++lane) {
-      const int place = lane % reach;
-      const int source =
-          place / (reach / 2) * lanes + lane - place + place % (reach / 2) / unit * 2 * unit + place % unit;
-      even.push_back(source);
-      odd.push_back(source + unit);
-    }
-    for (std::size_t i = 0; 2 * i < vectors.size(); ++i) {
-      const Value evens = pick_lanes(vectors[2 * i], vectors[2 * i + 1], even);
-      vectors[i] = evens + pick_lanes(vectors[2 * i], vectors[2 * i + 1], odd);
-    }
-    vectors.resize(vectors.size() / 2);
-  }
-  return vectors[0];
-}
 
 class StreamingAlgorithm final : public TileAlgorithm {
  public:
@@ -73,36 +46,37 @@ class StreamingAlgorithm final : public TileAlgorithm {
                      const Streams& streams)
       : TileAlgorithm(kernel, item, walk, std::move(softmax)),
         streams_(streams),
-        depth_(streams.products.words(dot_length(kernel.problem().geometry))),
-        value_dim_(kernel.problem().geometry.value_dim),
+        in_place_(kernel, streams.products, streams.run),
+        query_pitch_(kernel.whole_vectors(streams.products.words(dot_length(kernel.problem().geometry)))),
+        output_pitch_(kernel.whole_vectors(kernel.problem().geometry.value_dim)),
         score_pitch_(kernel.whole_vectors(streams.tile_keys)),
-        queries_(kernel.floats(streams.tile.rows(), depth_)),
-        outputs_(kernel.floats(streams.tile.rows(), value_dim_)),
+        queries_(kernel.floats(streams.tile.rows(), query_pitch_)),
+        outputs_(kernel.floats(streams.tile.rows(), output_pitch_)),
         row_max_(kernel.floats(streams.tile.rows(), 1)),
         row_sum_(kernel.floats(streams.tile.rows(), kernel.lanes())),
         scores_(kernel.floats(streams.tile.rows(), score_pitch_)) {}
 
   void begin() override {
     kernel_.loop(item_.rows, [&](const Value& r) {
-      pack_query(kernel_, streams_.products, item_, item_.row(r), queries_ + r * depth_);
+      pack_query(kernel_, streams_.products, item_, item_.row(r), queries_ + r * query_pitch_);
       (row_max_ + r).store(OnlineSoftmax::initial_row_max());
       (row_sum_ + r * lanes()).store(kernel_.splat(0));
     });
-    kernel_.clear(outputs_, item_.rows * value_dim_);
+    kernel_.clear(outputs_, item_.rows * output_pitch_);
   }
 
   void accumulate(const KeyList& keys, const KeyList& upcoming) override {
     const Value partial = is_partial(keys);
     walk_.prefetch_pages(upcoming);
     for_blocks(keys, upcoming, &StreamingAlgorithm::multiply_abt);
-    for_rows(1, [&](const Value& r) { online_softmax(keys, r, scores_ + r * score_pitch_, partial); });
+    for_rows([&](const Value& r) { online_softmax(keys, r, scores_ + r * score_pitch_, partial); });
     for_blocks(keys, upcoming, &StreamingAlgorithm::multiply_ab);
   }
 
   void score(const KeyList& keys, const KeyList& upcoming, const ScoreVisitor& visit) override {
     const Value partial = is_partial(keys);
     for_blocks(keys, upcoming, &StreamingAlgorithm::multiply_abt);
-    for_rows(1, [&](const Value& r) {
+    for_rows([&](const Value& r) {
       const Pointer scores = scores_ + r * score_pitch_;
       score_row(keys, r, scores, partial);
       visit(r, scores);
@@ -111,23 +85,32 @@ class StreamingAlgorithm final : public TileAlgorithm {
 
   void for_sums(const std::function<void(const RunningSums&)>& visit) override {
     kernel_.loop(item_.rows, [&](const Value& r) {
-      visit({row_max_[r].broadcast(lanes()), row_sum_ + r * lanes(), outputs_ + r * value_dim_, value_dim_ / lanes(),
-             lanes()});
+      visit({row_max_[r].broadcast(lanes()), row_sum_ + r * lanes(), outputs_ + r * output_pitch_,
+             output_pitch_ / lanes(), lanes()});
     });
   }
 
-  RowResult result(const Value& r) override {
-    return {row_max_[r], reduce((row_sum_ + r * lanes()).load(lanes()), operator+), outputs_ + r * value_dim_};
+  void store(const Value& r, const RowStates& states) override {
+    states.row_max.store(kernel_.splat(0));
+    states.row_sum.store(kernel_.splat(1));
+    kernel_.loop(min(item_.rows - r, lanes()), [&](const Value& i) {
+      (states.row_max + i).store(row_max_[r + i]);
+      (states.row_sum + i).store(reduce((row_sum_ + (r + i) * lanes()).load(lanes()), operator+));
+      kernel_.loop(0, output_pitch_, lanes(), [&](const Value& d) {
+        (states.weighted_values(i) + d).store((outputs_ + (r + i) * output_pitch_ + d).load(lanes()));
+      });
+    });
   }
 
  private:
-  /// `block_rows` rows of one token and one KV head, and one run of keys.
+  /// The rows of a register block, which share a KV head, and one run of keys.
   struct Block {
     Value first_row;
+    int tokens;
     Value kv_head;
     Value kv_index;  ///< Of the KV head within the work item.
     Scope scope;
-    Pointer scores;
+    Value first_key;  ///< In the tile's list.
     const KeyList& keys;
     const KeyList& next_keys;
   };
@@ -136,27 +119,53 @@ class StreamingAlgorithm final : public TileAlgorithm {
     return walk_.classify(item_.queries, keys, {0, keys.count}) < int{TileWalk::full};
   }
 
-  /// Leaves out padding.
-  void for_rows(int step, const std::function<void(const Value& r)>& body) const {
-    const Value first = (item_.queries.lo - item_.first_query) * item_.tile.heads;
-    kernel_.loop(first, (item_.queries.hi + 1 - item_.first_query) * item_.tile.heads, step, body);
+  /// The tile's tokens that are not padding.
+  Span tokens() const { return {item_.queries.lo - item_.first_query, item_.queries.hi + 1 - item_.first_query}; }
+
+  void for_rows(const std::function<void(const Value& r)>& body) const {
+    const auto [begin, end] = tokens();
+    kernel_.loop(begin * item_.tile.heads, end * item_.tile.heads, 1, body);
   }
 
   /// The spare keys of the last run repeat the first key, and get no weight.
   void for_blocks(const KeyList& keys, const KeyList& upcoming,
                   void (StreamingAlgorithm::*multiply)(const Block&) const) const {
+    const Span all = tokens();
+    const Value rest = all.end - (all.end - all.begin) % streams_.block_tokens;
     kernel_.loop(0, keys.count, streams_.run, [&](const Value& key) {
       const Value next = key + streams_.run;
       const Value next_tokens = select(next < keys.count, (keys.tokens + next).address(), upcoming.tokens.address());
       const KeyList run{streams_.run, keys.k_idx + key, keys.tokens + key, keys.capacity};
       const KeyList next_run{streams_.run, {}, {next_tokens, Scalar::ptr}, keys.capacity};
-      for_rows(streams_.block_rows, [&](const Value& r) {
-        const Value member = r.to(Scalar::i32) % item_.tile.heads;
+      kernel_.loop(0, item_.tile.heads, streams_.block_heads, [&](const Value& member) {
         const Value head = item_.first_head + member;
-        (this->*multiply)({r, head / kernel_.problem().geometry.group(), member / streams_.group,
-                           item_.scope.with(Var::h, head), scores_ + r * score_pitch_ + key, run, next_run});
+        const Value kv_head = head / kernel_.problem().geometry.group();
+        const Value kv_index = member / streams_.group;
+        const Scope scope = item_.scope.with(Var::h, head);
+        const auto cover = [&](const Value& begin, const Value& end, int tokens) {
+          kernel_.loop(begin, end, tokens, [&](const Value& token) {
+            (this->*multiply)(
+                {token * item_.tile.heads + member, tokens, kv_head, kv_index, scope, key, run, next_run});
+          });
+        };
+        cover(all.begin, rest, streams_.block_tokens);
+        if (streams_.block_tokens > 1) cover(rest, all.end, 1);
       });
     });
+  }
+
+  BlockRows rows_of(const Block& block, const Pointer& array, int pitch) const {
+    BlockRows rows{array + block.first_row * pitch, {}};
+    for (int token = 0; token < block.tokens; ++token) {
+      for (int head = 0; head < streams_.block_heads; ++head)
+        rows.offsets.push_back((token * item_.tile.heads + head) * pitch);
+    }
+    return rows;
+  }
+
+  StoredRun run_of(const Block& block, const Cache& cache) const {
+    return {[&](const Value& key) { return walk_.row(cache, block.keys, key, block.kv_head, block.scope); }, cache.dim,
+            [&](const Value& which) { prefetch(block, cache, which); }};
   }
 
   /// Each of a KV head's `run` calls prefetches one row's worth of the next run. Together they cover it as a few
@@ -175,59 +184,20 @@ class StreamingAlgorithm final : public TileAlgorithm {
     }
   }
 
-  /// Adds one cache's terms of the dot products of `block_keys` keys from `key`. `sums` goes by row, then key.
-  void add_dot_products(const Block& block, const Cache& cache, const Pointer& queries, const Value& key,
-                        std::vector<Variable>& sums) const {
-    std::vector<StoredRow> rows;
-    for (int j = 0; j < streams_.block_keys; ++j) {
-      rows.push_back(walk_.row(cache, block.keys, key + j, block.kv_head, block.scope));
-      prefetch(block, cache, key + j);
-    }
-    const int words = streams_.products.words(cache.dim);
-    const int step = largest_divisor(words / lanes(), std::max(quant_block / lanes(), 1)) * lanes();
-    kernel_.loop(words / step, [&](const Value& chunk) {
-      for (int offset = 0; offset < step; offset += lanes()) {
-        const Value d = chunk * step + offset;
-        // Each is loaded at its first use, and the longer side is the outer loop. So only the shorter stays in
-        // registers.
-        std::vector<std::optional<Value>> elements(rows.size());
-        std::vector<std::optional<Value>> query(sums.size() / rows.size());
-        for (std::size_t n = 0; n < sums.size(); ++n) {
-          const bool by_key = query.size() < elements.size();
-          const std::size_t i = by_key ? n % query.size() : n / elements.size();
-          const std::size_t j = by_key ? n / query.size() : n % elements.size();
-          if (!elements[j]) elements[j] = streams_.products.load(rows[j], d, lanes());
-          if (!query[i]) query[i] = (queries + d + static_cast<std::int64_t>(i) * depth_).load(lanes());
-          Variable& sum = sums[i * rows.size() + j];
-          sum = streams_.products.multiply_add(kernel_, *query[i], *elements[j], sum);
-        }
-      }
-    });
-    // Only `k` has a scale, and its terms come first.
-    if (!rows[0].has_row_scale()) return;
-    for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = sums[i] * rows[i % rows.size()].row_scale();
+  /// The logits Q·Kᵀ.
+  void multiply_abt(const Block& block) const {
+    std::vector<StoredRun> parts;
+    for (const Cache& cache : walk_.key_caches()) parts.push_back(run_of(block, cache));
+    in_place_.multiply_abt(rows_of(block, queries_, query_pitch_), parts,
+                           rows_of(block, scores_ + block.first_key, score_pitch_));
   }
 
-  /// ABt, with B read in place: the logits Q·Kᵀ.
-  void multiply_abt(const Block& block) const {
-    const int keys = streams_.block_keys;
-    kernel_.loop(0, streams_.run, keys, [&](const Value& key) {
-      std::vector<Variable> sums;
-      for (int i = 0; i < streams_.block_rows * keys; ++i) sums.push_back(kernel_.variable(kernel_.splat(0)));
-      Pointer queries = queries_ + block.first_row * depth_;
-      for (const Cache& cache : walk_.key_caches()) {
-        add_dot_products(block, cache, queries, key, sums);
-        queries = queries + streams_.products.words(cache.dim);
-      }
-      std::vector<Value> vectors(sums.begin(), sums.end());
-      vectors.resize(static_cast<std::size_t>(round_up(std::ssize(vectors), lanes())), kernel_.splat(0));
-      Value logits;
-      for (int row = 0; row < streams_.block_rows; ++row) {
-        const int first = row * keys;
-        if (first % lanes() == 0) logits = sum_each({vectors.begin() + first, vectors.begin() + first + lanes()});
-        (block.scores + row * score_pitch_ + key).store(slice(logits, first % lanes(), keys));
-      }
-    });
+  /// Adds P·V to the outputs.
+  void multiply_ab(const Block& block) const {
+    StoredRun values = run_of(block, walk_.value_cache());
+    if (kernel_.problem().modes().value_is_key) values.prefetch = nullptr;
+    in_place_.add_ab(rows_of(block, scores_ + block.first_key, score_pitch_), values,
+                     rows_of(block, outputs_, output_pitch_));
   }
 
   /// Turns one row's logits into scores, in place, and returns the largest in each lane.
@@ -261,8 +231,8 @@ class StreamingAlgorithm final : public TileAlgorithm {
       const auto rescaled = [&](const Value& sums) { return sums * rescale; };
       (row_max_ + r).store(row_max);
       row_sums.update(lanes(), rescaled);
-      kernel_.loop(0, value_dim_, lanes(),
-                   [&](const Value& d) { (outputs_ + r * value_dim_ + d).update(lanes(), rescaled); });
+      kernel_.loop(0, output_pitch_, lanes(),
+                   [&](const Value& d) { (outputs_ + r * output_pitch_ + d).update(lanes(), rescaled); });
     });
     Variable sums = kernel_.variable(row_sums.load(lanes()));
     Scope row = softmax_.has_dropout() ? item_.row(r).scope : item_.scope;
@@ -277,64 +247,15 @@ class StreamingAlgorithm final : public TileAlgorithm {
     row_sums.store(sums);
   }
 
-  /// AB, with B read in place: adds P·V to the outputs.
-  void multiply_ab(const Block& block) const {
-    const Cache& cache = walk_.value_cache();
-    const int vectors = streams_.block_vectors;
-    const int step = vectors * lanes();
-    const int chunks = value_dim_ / step;
-    std::vector<StoredRow> rows;
-    for (int key = 0; key < streams_.run; ++key) {
-      rows.push_back(walk_.row(cache, block.keys, key, block.kv_head, block.scope));
-      if (!rows.back().has_row_scale()) continue;
-      for (int row = 0; row < streams_.block_rows; ++row) {
-        const Pointer weight = block.scores + (key + row * score_pitch_);
-        weight.store(weight.load() * rows.back().row_scale());
-      }
-    }
-    kernel_.loop(chunks, [&](const Value& chunk) {
-      if (!kernel_.problem().modes().value_is_key) {
-        const auto share = static_cast<int>(attnjit::ceil_div(streams_.run, chunks));
-        for (int i = 0; i < share; ++i) prefetch(block, cache, (chunk * share + i) % streams_.run);
-      }
-      const Value d = chunk * step;
-      const Pointer outputs = outputs_ + block.first_row * value_dim_ + d;
-      const auto output_of = [&](int i) { return outputs + (i / vectors * value_dim_ + i % vectors * lanes()); };
-      std::vector<Value> sums;
-      for (int i = 0; i < streams_.block_rows * vectors; ++i) sums.push_back(output_of(i).load(lanes()));
-      for (std::size_t key = 0; key < rows.size(); ++key) {
-        std::vector<Value> elements;
-        for (int vector = 0; vector < vectors; ++vector)
-          elements.push_back(rows[key].load(d + vector * lanes(), lanes()));
-        auto sum = sums.begin();
-        for (int row = 0; row < streams_.block_rows; ++row) {
-          const Value weight = block.scores[static_cast<int>(key) + row * score_pitch_].broadcast(lanes());
-          for (const Value& element : elements) {
-            *sum = fma(weight, element, *sum);
-            ++sum;
-          }
-        }
-      }
-      for (std::size_t i = 0; i < sums.size(); ++i) output_of(static_cast<int>(i)).store(sums[i]);
-    });
-  }
-
   Streams streams_;
-  int depth_, value_dim_, score_pitch_;
+  InPlaceProducts in_place_;
+  int query_pitch_, output_pitch_, score_pitch_;
   Pointer queries_, outputs_, row_max_, row_sum_, scores_;
 };
 
 class StreamingFamily final : public AttentionFamily<Streams, StreamingAlgorithm> {
  public:
   std::string_view name() const override { return "streaming"; }
-
-  std::string objection(const Request& request) const override {
-    const Geometry& geometry = request.problem.geometry;
-    const int lanes = request.target.lanes;
-    if (geometry.head_dim % lanes != 0 || geometry.value_dim % lanes != 0 || geometry.pe_dim % lanes != 0)
-      return fmt::format("it needs head sizes that are multiples of {}", lanes);
-    return AttentionFamily::objection(request);
-  }
 
   std::vector<Knob> knobs(const Request& request) const override {
     const Modes& modes = request.problem.modes();
@@ -354,11 +275,7 @@ class StreamingFamily final : public AttentionFamily<Streams, StreamingAlgorithm
                                          {"split", swept({2, 4, 16, 8}), 64}});
   }
 
-  std::string config_objection(const Request& request, const Config& config) const override {
-    const Geometry& geometry = request.problem.geometry;
-    const int elements = request.target.lanes * Products::of(config).terms_per_word();
-    if (geometry.head_dim % elements != 0 || geometry.pe_dim % elements != 0)
-      return fmt::format("dot needs head sizes that are multiples of {}", elements);
+  std::string config_objection(const Request& /*request*/, const Config& config) const override {
     return std::has_single_bit(static_cast<unsigned>(config["run"])) ? "" : "run must be a power of two";
   }
 
@@ -366,9 +283,12 @@ class StreamingFamily final : public AttentionFamily<Streams, StreamingAlgorithm
   double cost(const Request& request, const Config& config) const override {
     const Streams streams(request, config);
     const Geometry& geometry = request.problem.geometry;
-    const double elements = dot_length(geometry) / streams.products.speed(request.target) + geometry.value_dim;
-    const double vectors = elements / request.target.lanes;
-    const double arithmetic = vectors * (0.65 + 0.5 / streams.block_rows + 0.25 / streams.run) +
+    const auto vectors_of = [&](int elements) {
+      return static_cast<double>(attnjit::ceil_div(elements, request.target.lanes));
+    };
+    const double vectors =
+        vectors_of(dot_length(geometry)) / streams.products.speed(request.target) + vectors_of(geometry.value_dim);
+    const double arithmetic = vectors * (0.65 + 0.5 / streams.block_heads + 0.25 / streams.run) +
                               40.0 / streams.tile_keys + streams.tile_keys / 100.0;
     // Memory is fastest where whole tokens are read in order, and a run of them fits the first-level cache.
     constexpr int l1_bytes = 32 * 1024;

@@ -1,11 +1,16 @@
 #include "generator/cpu/attention/summarise.h"
 
+#include <algorithm>
+
 #include "generator/cpu/scope.h"
 #include "generator/kernel/summary_steps.h"
 #include "support/arithmetic.h"
 
 namespace attnjit::cpu {
 namespace {
+
+/// A cell has more rows than the hardware prefetcher has streams. This reaches into the next cells.
+constexpr int elements_ahead = 256;
 
 using Box = std::vector<Range>;
 
@@ -32,37 +37,48 @@ Box box_of(Kernel& kernel, const SummaryStep& step, const Value& group) {
   return box;
 }
 
-void summarise(Kernel& kernel, int tensor, const Box& elements, const Pointer& fields) {
-  const TensorAccess& source = kernel.access(tensor);
-  const Type type = kernel.problem().definition->tensors[static_cast<std::size_t>(tensor)].type;
+void summarise(Kernel& kernel, const Summary& summary, const Box& elements, const Pointer& fields) {
+  const TensorAccess& source = kernel.access(summary.tensor);
+  const Type type = kernel.problem().definition->tensors[static_cast<std::size_t>(summary.tensor)].type;
   const bool real = type == Type::real;
+  const bool in_order = !real && std::ranges::count(summary.cell, Summary::whole_axis) == std::ssize(summary.cell);
+  const int lanes = in_order ? 1 : kernel.lanes();
   const Scalar scalar = real ? Scalar::f32 : Scalar::i32;
-  Variable least = kernel.variable(kernel.constant(real ? infinity : int32_max, scalar));
-  Variable greatest = kernel.variable(kernel.constant(real ? -infinity : int32_min, scalar));
-  Variable irregular = kernel.variable(kernel.constant(0, Scalar::i1));
-
-  const std::function<void(std::size_t, const Pointer&)> scan = [&](std::size_t axis, const Pointer& element) {
-    if (axis == elements.size()) {
-      Value value = to_language(element.load(), source.dtype, type);
-      if (type == Type::boolean) value = value.zero_extended(scalar);
-      irregular = irregular | (real ? ~equal(value, value) : value < greatest);
-      least = min(value, least);
-      greatest = max(value, greatest);
-      return;
-    }
-    kernel.loop(elements[axis].lo, elements[axis].hi + 1, 1,
-                [&](const Value& index) { scan(axis + 1, element + index * kernel.size(source.strides[axis])); });
+  Variable least = kernel.variable(kernel.constant(real ? infinity : int32_max, scalar, lanes));
+  Variable greatest = kernel.variable(kernel.constant(real ? -infinity : int32_min, scalar, lanes));
+  Variable irregular = kernel.variable(kernel.constant(0, Scalar::i32, lanes));
+  const auto add = [&](const Value& stored) {
+    Value value = to_language(stored, source.dtype, type);
+    if (type == Type::boolean) value = value.zero_extended(scalar);
+    if (real || in_order) irregular = irregular | (real ? ~equal(value, value) : value < greatest).to(Scalar::i32);
+    least = min(value, least);
+    greatest = max(value, greatest);
   };
-  scan(0, kernel.tensor(tensor));
 
-  (fields + int{Summary::least}).store(least);
-  (fields + int{Summary::greatest}).store(greatest);
-  (fields + int{Summary::irregular}).store(irregular.get().zero_extended(Scalar::i32));
+  const std::function<void(std::size_t, const Pointer&)> scan = [&](std::size_t axis, const Pointer& first) {
+    if (axis == elements.size()) return add(first.load());
+    const Value stride = kernel.size(source.strides[axis]);
+    const Value end = elements[axis].hi + 1;
+    Value rest = elements[axis].lo;
+    if (axis + 1 == elements.size() && lanes > 1) {
+      rest = select(equal(stride, 1), end - max(end - rest, 0) % lanes, rest);
+      kernel.loop(elements[axis].lo, rest, lanes, [&](const Value& index) {
+        (first + index + elements_ahead).prefetch();
+        add((first + index).load(lanes));
+      });
+    }
+    kernel.loop(rest, end, 1, [&](const Value& index) { scan(axis + 1, first + index * stride); });
+  };
+  scan(0, kernel.tensor(summary.tensor));
+
+  (fields + int{Summary::least}).store(reduce(least, min));
+  (fields + int{Summary::greatest}).store(reduce(greatest, max));
+  (fields + int{Summary::irregular}).store(reduce(irregular, operator|) & 1);
 }
 
 void fill_part(Kernel& kernel, const SummaryStep& step, const Value& item) {
   const std::vector<int>& cell = step.summary->cell;
-  const Value parts = kernel.word({Argument::Kind::size, -2, step.parts}, Scalar::i64);
+  const Value parts = kernel.own_size(step.parts);
   const Value group = item / parts;
   const Value part = item % parts;
   const Box box = box_of(kernel, step, group);
@@ -86,7 +102,7 @@ void fill_part(Kernel& kernel, const SummaryStep& step, const Value& item) {
       const Value first = index * cell[axis];
       elements[axis] = {max(first, box[axis].lo), min(first + (cell[axis] - 1), box[axis].hi)};
     }
-    summarise(kernel, step.summary->tensor, elements, fields);
+    summarise(kernel, *step.summary, elements, fields);
   });
 }
 

@@ -35,12 +35,15 @@ Value without_last_holes(Kernel& kernel, const Scope& scope, Expr token, const V
 
 }  // namespace
 
-void WorkItem::open(Kernel& kernel, const Tiling& tiling, const Value& row_tile,
+void WorkItem::open(Kernel& kernel, const Tiling& tiling, const Value& token_tile, const Span& head_tiles,
                     const std::function<void(const WorkItem&)>& body) {
-  // A head's tiles run together, to share its keys in cache, and last first, since those see the most keys.
-  const Value token_tiles = kernel.size(tiling.token_tiles);
-  const auto [b, number] = locate(kernel, tiling, token_tiles - 1 - row_tile % token_tiles);
-  open(kernel, tiling.tile, b, number, row_tile / token_tiles * tiling.tile.heads, body);
+  const auto [b, number] = locate(kernel, tiling, token_tile);
+  kernel.loop(head_tiles.begin, head_tiles.end, 1, [&](const Value& head_tile) {
+    open(kernel, tiling.tile, b, number, head_tile * tiling.tile.heads, [&](WorkItem item) {
+      item.next_head = min(head_tile + 1, head_tiles.end - 1) * tiling.tile.heads;
+      body(item);
+    });
+  });
 }
 
 void WorkItem::open(Kernel& kernel, RowTile tile, const Value& b, const Value& number, const Value& first_head,
@@ -73,6 +76,7 @@ void WorkItem::open(Kernel& kernel, RowTile tile, const Value& b, const Value& n
           .first_token = first_token,
           .first_head = first_head,
           .first_kv_head = first_head / kernel.problem().geometry.group(),
+          .next_head = first_head,
           .first_query = first_query,
           .rows = tokens * tile.heads,
           .queries = {max(first_query, 0), min(first_query + tokens, scope.index(hooks.q_len)) - 1}});

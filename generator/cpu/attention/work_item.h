@@ -17,10 +17,11 @@ struct Row {
 
 /// The rows that one call of a kernel serves. Row `r` is token `r / tile.heads` and head `r % tile.heads` of the tile.
 struct WorkItem {
-  /// Runs `body` unless the tile is empty, or its sequence belongs to the other phase.
-  static void open(Kernel& kernel, const Tiling& tiling, const Value& row_tile,
+  /// Runs `body` on a token tile for each of the `head_tiles`, unless it is empty, or its sequence belongs to the other
+  /// phase.
+  static void open(Kernel& kernel, const Tiling& tiling, const Value& token_tile, const Span& head_tiles,
                    const std::function<void(const WorkItem&)>& body);
-  /// The same for token tile `number` of sequence `b`.
+  /// The same for token tile `number` of sequence `b`, and one head tile.
   static void open(Kernel& kernel, RowTile tile, const Value& b, const Value& number, const Value& first_head,
                    const std::function<void(const WorkItem&)>& body);
 
@@ -37,6 +38,7 @@ struct WorkItem {
   Value first_token;
   Value first_head;
   Value first_kv_head;
+  Value next_head;    ///< With which this thread will take the same tokens next, or else `first_head`. For prefetching.
   Value first_query;  ///< The `q_idx` of `first_token`; negative in a gap before the first sequence.
   Value rows;         ///< How many lie within the sequence's span.
   Range queries;      ///< The `q_idx` of those that are not padding. May be empty.

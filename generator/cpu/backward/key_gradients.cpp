@@ -3,11 +3,6 @@
 #include "generator/cpu/attention/queries.h"
 
 namespace attnjit::cpu {
-namespace {
-
-int count_panels(int columns, int width) { return static_cast<int>(attnjit::ceil_div(columns, width)); }
-
-}  // namespace
 
 KeyGradients::KeyGradients(Context& context, const BackwardBlocking& blocking, const Needs& needs,
                            const Wavefront& wavefront)

@@ -9,7 +9,7 @@ RowOperand::RowOperand(Kernel& kernel, const BackwardBlocking& blocking, int dim
       blocking_(blocking),
       with_rows_(with_rows),
       words_(kernel.whole_vectors(blocking.products.words(dim))),
-      panels_(static_cast<int>(with_elements ? attnjit::ceil_div(dim, blocking.by_elements.rows) : 0)),
+      panels_(with_elements ? count_panels(dim, blocking.by_elements.rows) : 0),
       panel_words_(blocking.products.words(blocking.padded_rows) * blocking.by_elements.rows),
       pitch_(std::max(words_, kernel.whole_vectors(blocking.products.words(panels_ * blocking.by_elements.rows)))),
       staged_(kernel.floats(kernel.lanes(), pitch_)),

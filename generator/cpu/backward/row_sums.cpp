@@ -15,7 +15,8 @@ RowSums::RowSums(Kernel& kernel, Program& program, const BackwardBlocking& block
   // A sequence's panels start where its tokens would have theirs. Rounding at its two ends costs at most one each.
   const Size panels = all_query_tokens(problem) * tile_panels / tile.tokens + 2 * (Size(Symbol::batch) + 1);
   const std::int64_t panel_floats = std::int64_t{panel_rows} * columns_;
-  const Size offset = program.reserve(panels * (problem.geometry.heads / tile.heads) * panel_floats * 4);
+  const Size offset =
+      program.reserve(panels * (problem.geometry.heads / tile.heads) * panel_floats * bytes_of(Scalar::f32));
 
   const Value first_token = problem.modes().q_layout == Layout::dense ? item_.b * kernel.size(Symbol::q_tokens)
                                                                       : item_.scope.index(kernel.hooks().span_begin);
@@ -33,7 +34,7 @@ void RowSums::for_rows(const std::function<void(const Row&, const Pointer&)>& vi
   const int lanes = kernel_.lanes();
   const Pointer rows = kernel_.floats(lanes, columns_);
   kernel_.loop(0, item_.rows, lanes, [&](const Value& r) {
-    panels_.out_of_lanes(sums_, columns_, r, rows);
+    panels_.out_of_lanes(sums_, columns_, r, rows, columns_);
     kernel_.loop(min(item_.rows - r, lanes), [&](const Value& i) {
       const Row row = item_.row(r + i);
       visit(row, rows + i * columns_);

@@ -11,7 +11,6 @@ namespace attnjit::cpu {
 namespace {
 
 constexpr int least_budget = 1 << 22;
-constexpr int float_bytes = 4;
 
 /// An index that differs between any two strands along an axis, and the extent within which it is never clamped.
 struct DistinctIndex {
@@ -84,8 +83,8 @@ void TensorGradients::begin(Context& context, const PerStrandAxis<Size>& strands
     // The exact size can shrink as the batch grows, but a plan's workspace is that of its largest launch. The loads of
     // an empty tensor add to one spare element.
     const Size most = min(gradient.elements * max(most_strands, 1), is_f32 ? budget_ : max(budget_, gradient.elements));
-    gradient.offset = context.program.reserve((most + 1) * float_bytes);
-    const Size bytes = less(gradient.is_in_place, 1) * gradient.copies * gradient.elements * float_bytes;
+    gradient.offset = context.program.reserve((most + 1) * bytes_of(Scalar::f32));
+    const Size bytes = less(gradient.is_in_place, 1) * gradient.copies * gradient.elements * bytes_of(Scalar::f32);
     context.program.steps.push_back(fill_step({.offset = gradient.offset, .bytes = bytes}));
     if (is_f32) add_total_step(context, gradient, 0, gradient.is_in_place);
   }
@@ -115,7 +114,7 @@ void TensorGradients::add_total_step(Context& context, const Gradient& gradient,
     const Pointer sums = kernel.workspace(gradient.offset, Scalar::f32) + row * kernel.size(length);
     kernel.loop(begin, min(begin + run_length, kernel.size(length)), 1, [&](const Value& i) {
       Variable total = kernel.variable(0.0);
-      kernel.loop(kernel.word({Argument::Kind::size, -2, copies}, Scalar::i64),
+      kernel.loop(kernel.own_size(copies),
                   [&](const Value& copy) { total = total + sums[copy * kernel.size(gradient.elements) + i]; });
       if (!position.empty()) position.back() = i;
       const Format format = float_format(kernel.access(gradient.output).dtype);

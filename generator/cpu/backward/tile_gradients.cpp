@@ -133,7 +133,7 @@ class TileGradients {
         const Value first_row = number * panel_rows_;
         const Panel panel = panel_of(first_row, item_.queries_of(first_row, panel_rows_), keys, seen);
         kernel_.when((seen.begin < panel.keys.begin) | (panel.keys.end < seen.end), [&] { hide(first_row, seen); });
-        const Prefetches prefetches{{number * share, min((number + 1) * share, upcoming.count)}, prefetch};
+        const Prefetches prefetches = {{{number * share, min((number + 1) * share, upcoming.count)}, prefetch}};
         kernel_.when(panel.keys.begin < panel.keys.end, [&] { accumulate_panel(keys, panel, prefetches); });
       });
       add_key_gradients(keys, seen, KeyGradients::Of::values, tile_.grad_out, weights_by_key_);
@@ -231,7 +231,7 @@ class TileGradients {
       const auto prefetch = [&](const Value& key) {
         for (int d = 0; d < width; d += cache_line / 4) (sums + key * width + d).prefetch();
       };
-      by_elements_.multiply_abt(a.elements(panel), b, key_products_, seen, words, {seen, prefetch});
+      by_elements_.multiply_abt(a.elements(panel), b, key_products_, seen, words, {{seen, prefetch}});
       kernel_.loop(seen.begin * width, seen.end * width, lanes(), [&](const Value& i) {
         (sums + i).update(lanes(), [&](const Value& sum) { return sum + (key_products_ + i).load(lanes()); });
       });

@@ -167,6 +167,23 @@ Value slice(const Value& x, int first, int lanes) {
       result, fmt::format("vector.extract {}[{}] : {} from {}", x.name(), first, result.text(), x.type().text()));
 }
 
+Value padded_with_zeros(const Value& x, int lanes) {
+  std::vector<int> picked = consecutive(0, x.lanes());
+  picked.resize(static_cast<std::size_t>(lanes), std::max(x.lanes(), 2));
+  const Value vector = x.broadcast(picked.back());
+  return pick_lanes(vector, x.builder().constant(0, x.type().scalar, vector.lanes()), picked);
+}
+
+Value vector_of(const std::vector<Value>& scalars) {
+  Value vector = scalars[0].broadcast(static_cast<int>(scalars.size()));
+  for (std::size_t lane = 1; lane < scalars.size(); ++lane) {
+    vector = vector.builder().emit(
+        vector.type(), fmt::format("vector.insert {}, {}[{}] : {} into {}", scalars[lane].name(), vector.name(), lane,
+                                   scalars[lane].type().text(), vector.type().text()));
+  }
+  return vector;
+}
+
 Value reduce(Value x, Value (*fold)(const Value&, const Value&)) {
   for (int half = x.lanes() / 2; half > 0; half /= 2) x = fold(slice(x, 0, half), slice(x, half, half));
   return x;

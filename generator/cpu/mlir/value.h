@@ -99,6 +99,9 @@ Value intrinsic(std::string_view name, const std::vector<Value>& operands);
 /// Picks from the lanes of `x` followed by those of `y`.
 Value pick_lanes(const Value& x, const Value& y, const std::vector<int>& lanes);
 Value slice(const Value& x, int first, int lanes);
+Value padded_with_zeros(const Value& x, int lanes);
+/// Has each scalar in a lane.
+Value vector_of(const std::vector<Value>& scalars);
 /// Folds the lanes with `fold`. Their count must be a power of two.
 Value reduce(Value x, Value (*fold)(const Value&, const Value&));
 /// Whether a condition holds in some lane.

@@ -23,16 +23,27 @@ PackedTile PanelProducts::reserve_b(int rows, int dim, const PackedTile* same_ro
   return {.words = same_rows->words, .columns = columns, .pitch = same_rows->pitch, .is_view = true};
 }
 
+void PanelProducts::narrow_to(const Value& rows, const std::function<void(const PanelProducts&)>& body) const {
+  if (block_.vectors == 1) return body(*this);
+  PanelProducts narrower = *this;
+  narrower.block_ = RegisterBlock(kernel_.context().target, block_.vectors - 1);
+  kernel_.when(rows > narrower.block_.rows, [&] { body(*this); }, [&] { narrower.narrow_to(rows, body); });
+}
+
 void PanelProducts::for_blocks(const Span& columns, const Prefetches& prefetches,
                                const std::function<void(const Value&)>& body) const {
-  if (!prefetches.issue) return kernel_.loop(columns.begin, columns.end, block_.columns, body);
-  const auto& [first, last] = prefetches.numbers;
-  const Value share = ceil_div(max(last - first, 0) * block_.columns, columns.end - columns.begin);
-  Variable next = kernel_.variable(first);
+  std::vector<Value> shares;
+  std::vector<Variable> next;
+  for (const auto& [numbers, issue] : prefetches) {
+    shares.push_back(ceil_div(max(numbers.end - numbers.begin, 0) * block_.columns, columns.end - columns.begin));
+    next.push_back(kernel_.variable(numbers.begin));
+  }
   kernel_.loop(columns.begin, columns.end, block_.columns, [&](const Value& column) {
-    const Value stop = min(next + share, last);
-    kernel_.loop(next, stop, 1, prefetches.issue);
-    next = stop;
+    for (std::size_t i = 0; i < prefetches.size(); ++i) {
+      const Value stop = min(next[i] + shares[i], prefetches[i].numbers.end);
+      kernel_.loop(next[i], stop, 1, prefetches[i].issue);
+      next[i] = stop;
+    }
     body(column);
   });
 }
@@ -52,8 +63,12 @@ void PanelProducts::add_outer_product(Sums& sums, const Pointer& a, const Pointe
   }
 }
 
+Pointer PanelProducts::vector_of(const Pointer& block, int sum) const {
+  return block + (sum / block_.vectors * panel_rows_ + sum % block_.vectors * kernel_.lanes());
+}
+
 void PanelProducts::store(const Sums& sums, const Pointer& c) const {
-  for (int vector = 0; const Variable& sum : sums) (c + vector++ * kernel_.lanes()).store(sum);
+  for (int i = 0; const Variable& sum : sums) vector_of(c, i++).store(sum);
 }
 
 PanelProducts::Sums PanelProducts::zeros() const {
@@ -69,10 +84,10 @@ void PanelProducts::multiply_abt(const Pointer& a, const PackedTile& b, const Po
     const Pointer b_row = b.words + column * b.pitch;
     Sums sums = zeros();
     kernel_.loop(0, words, unroll, [&](const Value& d) {
-      const Pointer a_column = a + d * block_.rows;
-      for (int i = 0; i < unroll; ++i) add_outer_product(sums, a_column + i * block_.rows, b_row + d + i, b.pitch);
+      const Pointer a_column = a + d * panel_rows_;
+      for (int i = 0; i < unroll; ++i) add_outer_product(sums, a_column + i * panel_rows_, b_row + d + i, b.pitch);
     });
-    store(sums, c + column * block_.rows);
+    store(sums, c + column * panel_rows_);
   });
 }
 
@@ -82,10 +97,10 @@ void PanelProducts::sum_ab(Sums& sums, const Pointer& a, const PackedTile& b, co
   const int per_word = products_.terms_per_word();
   const auto add_terms = [&](const Value& begin, const Value& end, int unroll) {
     kernel_.loop(begin, end, unroll * per_word, [&](const Value& term) {
-      const Pointer a_column = a + term * block_.rows;
+      const Pointer a_column = a + term * panel_rows_;
       const Pointer words = b.words + column + term * (b.pitch / per_word);
       for (int i = 0; i < unroll; ++i)
-        add_outer_product(sums, a_column + i * per_word * block_.rows, words + i * b.pitch, 1);
+        add_outer_product(sums, a_column + i * per_word * panel_rows_, words + i * b.pitch, 1);
     });
   };
   const Value rest = terms.end - (terms.end - terms.begin) % (unrolled_words * per_word);
@@ -97,11 +112,11 @@ void PanelProducts::multiply_ab(const Pointer& a, const PackedTile& b, const Poi
                                 const Span& terms, const Prefetches& prefetches) const {
   const int lanes = kernel_.lanes();
   for_blocks({kernel_.constant(0, Scalar::i64), b.columns}, prefetches, [&](const Value& column) {
-    const Pointer block = c + column * block_.rows;
+    const Pointer block = c + column * panel_rows_;
     Sums sums;
     for (int i = 0; i < block_.columns * block_.vectors; ++i) {
       const Value factor = (rescale + i % block_.vectors * lanes).load(lanes);
-      sums.push_back(kernel_.variable((block + i * lanes).load(lanes) * factor));
+      sums.push_back(kernel_.variable(vector_of(block, i).load(lanes) * factor));
     }
     sum_ab(sums, a, b, column, terms);
     store(sums, block);
@@ -114,28 +129,29 @@ void PanelProducts::add_ab(const Pointer& a, const PackedTile& b, const Pointer&
   for_blocks({kernel_.constant(0, Scalar::i64), b.columns}, prefetches, [&](const Value& column) {
     Sums sums = zeros();
     sum_ab(sums, a, b, column, terms);
-    const Pointer block = c + column * block_.rows;
-    for (int vector = 0; const Variable& sum : sums)
-      (block + vector++ * lanes).update(lanes, [&](const Value& earlier) { return earlier + sum; });
+    const Pointer block = c + column * panel_rows_;
+    for (int i = 0; const Variable& sum : sums)
+      vector_of(block, i++).update(lanes, [&](const Value& earlier) { return earlier + sum; });
   });
 }
 
 Pointer PanelProducts::column_of(const Pointer& panels, int columns, const Value& r, const Value& column) const {
-  const Value lane = r % block_.rows;
+  const Value lane = r % panel_rows_;
   const Pointer first = panels + (r - lane) * columns + lane;
-  return first + column * block_.rows;
+  return first + column * panel_rows_;
 }
 
 void PanelProducts::into_lanes(const Pointer& panels, int columns, const Value& r, const Pointer& rows,
                                int pitch) const {
   kernel_.loop(0, columns, kernel_.lanes(), [&](const Value& d) {
-    transpose_square(kernel_, column_of(panels, columns, r, d), block_.rows, rows + d, pitch);
+    transpose_square(kernel_, column_of(panels, columns, r, d), panel_rows_, rows + d, pitch);
   });
 }
 
-void PanelProducts::out_of_lanes(const Pointer& panels, int columns, const Value& r, const Pointer& rows) const {
-  kernel_.loop(0, columns, kernel_.lanes(), [&](const Value& d) {
-    transpose_square(kernel_, rows + d, columns, column_of(panels, columns, r, d), block_.rows);
+void PanelProducts::out_of_lanes(const Pointer& panels, int columns, const Value& r, const Pointer& rows,
+                                 int pitch) const {
+  kernel_.loop(0, pitch, kernel_.lanes(), [&](const Value& d) {
+    transpose_square(kernel_, rows + d, pitch, column_of(panels, columns, r, d), panel_rows_);
   });
 }
 

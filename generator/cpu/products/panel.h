@@ -11,12 +11,14 @@
 
 namespace attnjit::cpu {
 
-/// The part of C that is summed in registers: all rows of a panel, and a few columns.
+/// The part of C that is summed in registers: some vectors of a panel's rows, and a few columns.
 struct RegisterBlock {
+  static constexpr int most_columns = 8;
+
   RegisterBlock(const Target& target, int row_vectors)
       : vectors(row_vectors),
         rows(vectors * target.lanes),
-        columns(std::min((target.registers - vectors - 1) / vectors, 8) & ~1) {}
+        columns(std::min((target.registers - vectors - 1) / vectors, most_columns) & ~1) {}
 
   /// An estimate, from its loads and the latency of its sums.
   double cycles_per_multiply_add() const {
@@ -27,11 +29,14 @@ struct RegisterBlock {
   int vectors, rows, columns;
 };
 
+inline int count_panels(int rows, int panel_rows) { return static_cast<int>(attnjit::ceil_div(rows, panel_rows)); }
+
 /// Prefetches that a product spreads evenly between its register blocks.
-struct Prefetches {
+struct PrefetchStream {
   Span numbers;
-  std::function<void(const Value& number)> issue;  ///< May be null.
+  std::function<void(const Value& number)> issue;
 };
+using Prefetches = std::vector<PrefetchStream>;
 
 /// Transposes as many vectors as each has lanes.
 void transpose_square(Kernel& kernel, const Pointer& target, int target_pitch, const Pointer& source, int source_pitch);
@@ -39,10 +44,16 @@ void transpose_square(Kernel& kernel, const Pointer& target, int target_pitch, c
 class PanelProducts {
  public:
   PanelProducts(Kernel& kernel, const Products& products, const RegisterBlock& block)
-      : kernel_(kernel), products_(products), block_(block) {}
+      : kernel_(kernel), products_(products), block_(block), panel_rows_(block.rows) {}
+
+  /// Calls `body` with products for just the vectors that hold a panel's first `rows` rows. They go up to
+  /// `RegisterBlock::most_columns` beyond the columns of C that are asked for.
+  void narrow_to(const Value& rows, const std::function<void(const PanelProducts&)>& body) const;
 
   /// Room for the B of ABt: up to `rows` rows of `dim` elements.
-  PackedTile reserve_bt(int rows, int dim) const { return reserve(true, rows + block_.columns, products_.words(dim)); }
+  PackedTile reserve_bt(int rows, int dim) const {
+    return reserve(true, rows + RegisterBlock::most_columns, products_.words(dim));
+  }
   /// The same for AB. If B is the first columns of `same_rows`, it is a view of them where the packing allows.
   PackedTile reserve_b(int rows, int dim, const PackedTile* same_rows) const;
 
@@ -65,8 +76,8 @@ class PanelProducts {
   Pointer column_of(const Pointer& panels, int columns, const Value& r, const Value& column) const;
   /// Transposes `rows`, which lie `pitch` apart, into that vector of rows. `columns` is whole vectors.
   void into_lanes(const Pointer& panels, int columns, const Value& r, const Pointer& rows, int pitch) const;
-  /// The reverse, for rows that lie `columns` apart.
-  void out_of_lanes(const Pointer& panels, int columns, const Value& r, const Pointer& rows) const;
+  /// The reverse, for the first `pitch` columns, which are whole vectors.
+  void out_of_lanes(const Pointer& panels, int columns, const Value& r, const Pointer& rows, int pitch) const;
 
  private:
   using Sums = std::vector<Variable>;  ///< By column, then vector.
@@ -77,11 +88,13 @@ class PanelProducts {
   void add_outer_product(Sums& sums, const Pointer& a, const Pointer& b, int b_pitch) const;
   Sums zeros() const;
   void sum_ab(Sums& sums, const Pointer& a, const PackedTile& b, const Value& column, const Span& terms) const;
+  Pointer vector_of(const Pointer& block, int sum) const;
   void store(const Sums& sums, const Pointer& c) const;
 
   Kernel& kernel_;
   const Products& products_;
   RegisterBlock block_;
+  int panel_rows_;
 };
 
 }  // namespace attnjit::cpu

@@ -148,10 +148,11 @@ const Products& Products::of(const Config& config) {
 }
 
 Pointer Products::pack_row(Kernel& kernel, const StoredRow& row, const Pointer& target) const {
-  kernel.for_vectors(words(row.dim), [&](const Value& first, int lanes) {
+  const auto pack = [&](const Value& first, int lanes) {
     const Value packed = load(row, first, lanes);
     (target + first).store(dequantises() && row.has_row_scale() ? packed * row.row_scale() : packed);
-  });
+  };
+  kernel.for_vectors(words(row.dim), pack, copy_unroll);
   return target + words(row.dim);
 }
 
