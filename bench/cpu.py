@@ -5,6 +5,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
+import field
 import headline
 import masks
 import models
@@ -70,7 +71,7 @@ def main() -> None:
     parser.add_argument(
         "--only",
         default="",
-        help="a case, or headline, scaling, sparse, skipping, masks, training, readiness, models or tuning",
+        help="a case, or headline, field, scaling, sparse, skipping, masks, training, readiness, models or tuning",
     )
     parser.add_argument("--chart", type=Path, default=Path(__file__).parents[1] / "docs" / "speed-ups.svg")
     args = parser.parse_args()
@@ -81,6 +82,8 @@ def main() -> None:
         attnjit = Attnjit(str(args.program), args.threads, Path(scratch))
         if names := [name for name in headline.CASES if args.only in name or args.only == "headline"]:
             headline.report(attnjit, names, args.rounds, args.chart if names == list(headline.CASES) else None)
+        if args.only in "field":
+            field.report(attnjit, args.rounds)
         if args.only in "scaling":
             scaling(attnjit, min(args.rounds, 3))
         if args.only in "sparse":

@@ -4,9 +4,7 @@ A shared machine's speed changes from second to second. So each round visits eve
 best round of each counts.
 """
 
-import json
 import statistics
-import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,7 @@ import chart
 import peers
 import torch
 from safetensors.torch import load_file, save_file
-from timing import Attnjit, median_ms
+from timing import Attnjit, Peaks, median_ms
 
 CASES: dict[str, Callable[[], peers.Case]] = {
     "prefill f32": lambda: peers.prefill(2048, torch.float32),
@@ -53,33 +51,25 @@ class Contest:
     def speed_up(self) -> float:
         return min(self.peer_ms) / float(self.best["ms"])
 
-    def row(self, peak_gflops: float, peak_gbps: float) -> str:
-        gflops, gbps = self.best["tflops"] * 1e3, self.best["gbps"]
-        arithmetic, memory = gflops / peak_gflops, gbps / peak_gbps
-        rate = f"{gflops:.0f} GFLOP/s ({arithmetic:.0%})" if arithmetic > memory else f"{gbps:.1f} GB/s ({memory:.0%})"
+    def row(self, peaks: Peaks) -> str:
+        rate = peaks.rate(self.best)
         usual = statistics.median(theirs / ours["ms"] for ours, theirs in zip(self.ours, self.peer_ms, strict=True))
         peer = f"{self.case.peer_name} | {min(self.peer_ms):.1f}"
         return f"| {self.name} | {self.best['ms']:.1f} | {rate} | {peer} | {self.speed_up:.2f}x | {usual:.2f}x |"
 
 
-def measure_peaks(attnjit: Attnjit) -> Any:
-    roofline = [str(Path(attnjit.program).with_name("roofline")), str(attnjit.threads)]
-    return json.loads(subprocess.run(roofline, check=True, stdout=subprocess.PIPE).stdout)
-
-
 def report(attnjit: Attnjit, names: list[str], rounds: int, chart_path: Path | None) -> None:
     contests = [Contest(name, attnjit) for name in names]
-    peaks = []
+    peaks = Peaks(attnjit)
     for _ in range(rounds):
-        peaks.append(measure_peaks(attnjit))
+        peaks.measure()
         for contest in contests:
             contest.play_round()
-    gflops, gbps = (sorted(peak[field] for peak in peaks) for field in ("gflops", "gbps"))
-    print(f"Peaks: {gflops[0]:.0f} to {gflops[-1]:.0f} GFLOP/s of FMA, {gbps[0]:.1f} to {gbps[-1]:.1f} GB/s of reads\n")
+    print(f"{peaks}\n")
     print("| Work | ms | Rate (share of peak) | Peer | Peer, ms | Speed-up | In the median round |")
     print("|---|---|---|---|---|---|---|")
     for contest in contests:
-        print(contest.row(gflops[-1], gbps[-1]), flush=True)
+        print(contest.row(peaks), flush=True)
     if chart_path:
         bars = {f"{each.name} ({each.case.peer_name})": each.speed_up for each in contests if each.name != UNCHARTED}
         machine = f"{attnjit.threads} threads of {contests[0].best['device_name']}"

@@ -39,8 +39,13 @@ def spec_file(attnjit: Attnjit, name: str, text: str) -> str:
     return str(path)
 
 
-def quantised_decode(attnjit: Attnjit, rounds: int) -> None:
-    shape = ["--shape", "q_len=1,kv_len=32768,heads=32,kv_heads=32,head_dim=128", "-Ddtype=f16", "-Dkv_layout=paged"]
+def quantised_decode(attnjit: Attnjit, rounds: int, kv_heads: int) -> None:
+    shape = [
+        "--shape",
+        f"q_len=1,kv_len=32768,heads=32,kv_heads={kv_heads},head_dim=128",
+        "-Ddtype=f16",
+        "-Dkv_layout=paged",
+    ]
     scaled = spec_file(attnjit, "scaled", SCALED)
     caches = {
         "f16": ["plain"],
@@ -50,7 +55,7 @@ def quantised_decode(attnjit: Attnjit, rounds: int) -> None:
         "e4m3, the same": [scaled, "-Dkv_dtype=e4m3"],
     }
     times = in_turns([timer(attnjit, *arguments, *shape) for arguments in caches.values()], rounds)
-    print("\n| Paged decode, 32/32 heads, 32k keys (537 MB in f16) | ms | Speed-up |\n|---|---|---|")
+    print(f"\n| Paged decode, 32/{kv_heads} heads, 32k keys | ms | Speed-up |\n|---|---|---|")
     for label, ms in zip(caches, times, strict=True):
         print(f"| {label} | {ms:.1f} | {times[0] / ms:.2f}x |", flush=True)
 
@@ -90,6 +95,7 @@ def indexer(attnjit: Attnjit, rounds: int) -> None:
 
 
 def report(attnjit: Attnjit, rounds: int) -> None:
-    quantised_decode(attnjit, rounds)
+    for kv_heads in (32, 8):
+        quantised_decode(attnjit, rounds, kv_heads)
     sparse_decode(attnjit, rounds)
     indexer(attnjit, rounds)

@@ -9,11 +9,20 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+F32 = "plain -Ddtype=f32 --shape "
 CASES = {
     "prefill bf16, 1,024 tokens": "llama3 --shape q_len=1024",
     "window 512 + softcap, 1,024 tokens": "window-softcap -Dwindow=512 --shape q_len=1024",
     "paged decode bf16, 8 x 8k keys": "llama3 -Dkv_layout=paged --shape batch=8,q_len=1,kv_len=8192",
     "mla 16 heads, 8 x 8k keys": "deepseek-v3-mla --shape batch=8,q_len=1,kv_len=8192,heads=16",
+    "ViT": f"{F32}batch=8,q_len=197,heads=12,kv_heads=12,head_dim=64",
+    "BERT": f"{F32}batch=16,q_len=128,heads=12,kv_heads=12,head_dim=64",
+    "Swin": f"{F32}batch=256,q_len=49,heads=3,kv_heads=3,head_dim=32",
+    "cross-attention on 77 keys": f"{F32}batch=2,q_len=4096,kv_len=77,heads=8,kv_heads=8,head_dim=40",
+    "long, unmasked": f"{F32}q_len=4096,heads=4,kv_heads=4,head_dim=64",
+    **{f"{tokens} tokens on 32k keys": f"llama3 --shape q_len={tokens},kv_len=32768" for tokens in (3, 4, 8)},
+    "decode, heads of 100": "causal --shape batch=8,q_len=1,kv_len=8192,heads=32,kv_heads=8,head_dim=100",
+    "decode from 32k keys in q4_0": "llama3 -Dkv_dtype=q4_0 --shape q_len=1,kv_len=32768",
 }
 
 

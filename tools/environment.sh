@@ -130,9 +130,11 @@ find_clang_tidy() {
 }
 
 install_peers() {
-  echo "Installing PyTorch and transformers in $home/peers"
+  echo "Installing PyTorch, transformers, ONNX Runtime and OpenVINO in $home/peers"
   python -m venv "$home/peers"
   "$home/peers/bin/pip" install --quiet --requirement "$root/bench/requirements.txt"
+  # Its only other dependency sends telemetry.
+  "$home/peers/bin/pip" install --quiet --no-deps "openvino>=2026,<2027"
 }
 
 enter_peers() {
