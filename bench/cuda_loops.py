@@ -23,13 +23,17 @@ WORK = {
     "Causal, 64": ["causal", "--shape", PROMPT + "64"],
     "Causal, 256": ["causal", "--shape", PROMPT + "256"],
     "Window + softcap": ["window-softcap", "--shape", PROMPT + "128"],
+    "Additive mask": ["additive-mask", "--shape", PROMPT + "128"],
+    "T5": ["t5", "--shape", PROMPT + "128"],
+    "Causal in e4m3": ["causal", "-Dkv_dtype=e4m3", "-Dcompute=e4m3", "--shape", PROMPT + "128"],
+    "Paged decode, e4m3": ["causal", *PAGED, "-Dkv_dtype=e4m3", "--shape", STEP + ",heads=32,kv_heads=8,head_dim=128"],
     "Paged decode": ["causal", *PAGED, "--shape", STEP + ",heads=32,kv_heads=8,head_dim=128"],
     "MLA, 16 heads": ["deepseek-v3-mla", *PAGED, "-D", "heads=16", "--shape", STEP],
     "MLA, 128 heads": ["deepseek-v3-mla", *PAGED, "--shape", STEP],
 }
 # An opcode is of the first class that matches its start.
 CLASSES = {
-    "Products": r"HG?MMA",
+    "Products": r"[HQ]G?MMA",
     "Control": r"BRA|BAR|BSSY|BSYNC|WARP|(LDG)?DEPBAR|SYNCS|VOTE|NOP",
     "Memory": r"LD|ST|SHFL",
     "Float": r"F(ADD|MUL|FMA|MNMX|SEL|SETP|2F)|MUFU",

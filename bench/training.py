@@ -5,8 +5,7 @@ from typing import Any
 
 import peers
 import torch
-from headline import measure_peaks
-from timing import Attnjit, median_ms
+from timing import Attnjit, Peaks, median_ms
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 from attnjit.torch import scaled_dot_product_attention
@@ -63,20 +62,20 @@ def variants(attnjit: Attnjit, rounds: int) -> None:
             f"the same on {attnjit.threads}": (attnjit, "causal", narrow),
         },
     ]
-    peaks: list[float] = []
+    peaks = Peaks(attnjit)
     best: dict[str, Any] = {}
     for _ in range(rounds):
-        peaks.append(measure_peaks(attnjit)["gflops"])
+        peaks.measure()
         for label, (side, spec, shape, *more) in (case for group in groups for case in group.items()):
             result = side.bench(spec, "-Dkind=backward", "-Ddtype=f32", "--shape", shape, *more)
             best[label] = min(best.get(label, result), result, key=lambda each: each["ms"])
-    print(f"\nPeak: {min(peaks):.0f} to {max(peaks):.0f} GFLOP/s of FMA\n")
+    print(f"\n{peaks}\n")
     print("| Backward, f32 | ms | GFLOP/s (share of peak) | Relative time | Workspace, MiB |\n|---|---|---|---|---|")
     for group in groups:
         first = best[next(iter(group))]["ms"]
         for label in group:
             ms, gflops, workspace = best[label]["ms"], best[label]["tflops"] * 1e3, best[label]["workspace_bytes"]
-            rate = f"{gflops:.0f} ({gflops / max(peaks):.0%})"
+            rate = f"{gflops:.0f} ({gflops / max(peaks.gflops):.0%})"
             print(f"| {label} | {ms:.0f} | {rate} | {ms / first:.3f} | {workspace / 2**20:.0f} |", flush=True)
 
 

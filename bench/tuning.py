@@ -1,4 +1,4 @@
-"""Time tuned against untuned kernels on the CPU, interleaved, and a look-up in a large database. Prints Markdown."""
+"""Time tuned against untuned kernels on the CPU, in the best of interleaved rounds, and a look-up in a large database. Prints Markdown."""
 
 import argparse
 import json
@@ -47,7 +47,7 @@ def speed_ups(attnjit: Attnjit, rounds: int, budget: str) -> None:
     for name, case in CASES.items():
         attnjit(f"tune {case} {attnjit.device} --budget {budget} --db tuned.db")
         turns = [[attnjit.measure(f"bench {case} --db {db}") for db in ("none.db", "tuned.db")] for _ in range(rounds)]
-        before, after = (statistics.median(turn[side]["ms"] for turn in turns) for side in range(2))
+        before, after = (min(turn[side]["ms"] for turn in turns) for side in range(2))
         default, winner = (f"{each['family']} {each['config']}" for each in turns[0])
         label = "the default" if winner == default else winner
         print(f"| {name} | {before:.1f} | {after:.1f} | {before / after:.2f}x | {label} |", flush=True)

@@ -21,24 +21,6 @@ Vector read_values(const HostTensor& tensor, const Dims& position, std::size_t c
   return values;
 }
 
-/// Relative for a row of values, and absolute for a logarithm, but for its own rounding. NaN matches only NaN.
-double error_of(const Expectation& expected, const Vector& actual) {
-  if (std::isinf(expected.magnitude)) return 0;
-  double error = 0;
-  double size = 0;
-  for (std::size_t i = 0; i < actual.size(); ++i) {
-    const double wanted = expected.values[i];
-    if (std::isnan(wanted) && std::isnan(actual[i])) continue;
-    error += actual[i] == wanted ? 0 : (actual[i] - wanted) * (actual[i] - wanted);
-    size += wanted * wanted;
-  }
-  if (error == 0) return 0;
-  const double scale =
-      expected.output == "lse" ? 1 + std::sqrt(size) / 100 : std::max(std::sqrt(size), expected.magnitude);
-  const double relative = std::sqrt(error) / scale;
-  return std::isnan(relative) ? infinity : relative;
-}
-
 Deviation compare_floats(const Expectation& expected, const HostTensors& outputs, double tolerance) {
   const Vector actual = read_values(outputs.at(expected.output), expected.position, expected.values.size());
   const double error = error_of(expected, actual);
@@ -128,6 +110,23 @@ Deviation compare_choice(const Expectation& expected, const std::vector<RankedBl
 }
 
 }  // namespace
+
+double error_of(const Expectation& expected, const Vector& actual) {
+  if (std::isinf(expected.magnitude)) return 0;
+  double error = 0;
+  double size = 0;
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    const double wanted = expected.values[i];
+    if (std::isnan(wanted) && std::isnan(actual[i])) continue;
+    error += actual[i] == wanted ? 0 : (actual[i] - wanted) * (actual[i] - wanted);
+    size += wanted * wanted;
+  }
+  if (error == 0) return 0;
+  const double scale =
+      expected.output == "lse" ? 1 + std::sqrt(size) / 100 : std::max(std::sqrt(size), expected.magnitude);
+  const double relative = std::sqrt(error) / scale;
+  return std::isnan(relative) ? infinity : relative;
+}
 
 Deviation compare(const Expectation& expected, const HostTensors& outputs, double tolerance) {
   if (expected.ranking) return compare_choice(expected, *expected.ranking, outputs, tolerance);

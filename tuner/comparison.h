@@ -16,4 +16,7 @@ struct Deviation {
 /// the precision of a kernel could have led to it.
 Deviation compare(const Expectation& expected, const HostTensors& outputs, double tolerance);
 
+/// Relative for a row of values, and absolute for a logarithm, but for its own rounding. NaN matches only NaN.
+double error_of(const Expectation& expected, const std::vector<double>& actual);
+
 }  // namespace attnjit

@@ -9,6 +9,7 @@
 #include "support/arithmetic.h"
 #include "support/elements.h"
 #include "tuner/comparison.h"
+#include "tuner/reference/kinds.h"
 
 namespace attnjit {
 namespace {
@@ -20,6 +21,16 @@ double tolerance_of(const Problem& problem) {
   // Only f32 arithmetic comes before the rounding into a cache, but a block's scale is itself rounded to f16.
   if (problem.modes().kind == Kind::append) return std::ranges::any_of(formats, is_block_format) ? 2e-3 : 1e-4;
   return tolerance_of(std::ranges::max(formats, {}, [](Format format) { return tolerance_of(format); }));
+}
+
+/// Twice the yardstick's error, but no less than one rounding of a weight can make.
+double e4m3_tolerance(const std::vector<Expectation>& exact, const std::vector<Expectation>& rounded) {
+  double tolerance = 1.0 / 16;
+  for (std::size_t i = 0; i < exact.size(); ++i) {
+    if (const double error = error_of(exact[i], rounded[i].values); error < infinity)
+      tolerance = std::max(tolerance, 2 * error);
+  }
+  return tolerance;
 }
 
 std::set<std::int64_t> sample_rows(const Dims& rows, std::int64_t wanted) {
@@ -64,6 +75,7 @@ std::int64_t first_poisoned(const HostTensor& tensor) {
 
 Verifier::Verifier(const HostBinding& host, double effort)
     : tolerance_(tolerance_of(host.problem())), updates_in_place_(host.problem().modes().kind == Kind::append) {
+  const auto yardstick = host.problem().may_compute_in_e4m3() ? reference::attention_in_e4m3(host) : nullptr;
   for (const auto& reference : Reference::create(host)) {
     constexpr double least_rows = 16;
     const double affordable_rows = effort / effort_of_row(*reference, host.problem().geometry);
@@ -78,7 +90,9 @@ Verifier::Verifier(const HostBinding& host, double effort)
     checked_rows_ += std::ssize(sample);
     for (const std::int64_t row : sample) {
       const Dims at = unravel(row, rows);
-      for (Expectation& expected : reference->compute(at[0], at[1], at[2])) expected_.push_back(std::move(expected));
+      const std::vector<Expectation> exact = reference->compute(at[0], at[1], at[2]);
+      expected_.insert(expected_.end(), exact.begin(), exact.end());
+      if (yardstick) tolerance_ = std::max(tolerance_, e4m3_tolerance(exact, yardstick->compute(at[0], at[1], at[2])));
     }
   }
   for (const Operand& operand : host.problem().operands) {

@@ -32,7 +32,8 @@ class Verifier {
   std::int64_t total_rows() const { return total_rows_; }
   /// False if the gradients of the spec's own tensors, which sum over every pair, would take 16 times the effort.
   bool covers_every_output() const { return covers_every_output_; }
-  /// 1e-4 for f32, 2.5e-3 for f16 and 2e-2 for bf16, by the coarsest type involved. `append` has its own.
+  /// 1e-4 for f32, 2.5e-3 for f16 and 2e-2 for bf16, by the coarsest type involved. `append` and `compute = e4m3`
+  /// have their own.
   double tolerance() const { return tolerance_; }
 
  private:

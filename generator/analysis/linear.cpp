@@ -1,8 +1,11 @@
 #include "generator/analysis/linear.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <unordered_set>
+
+#include "generator/expr/operators.h"
 
 namespace attnjit {
 namespace {
@@ -10,6 +13,7 @@ namespace {
 constexpr Uses positions = uses(Var::q_idx, Var::k_idx);
 
 bool is_free(Expr node) { return !node.depends_on(positions); }
+bool follows_keys(Expr node) { return node.depends_on(uses(Var::k_idx)); }
 
 }  // namespace
 
@@ -29,14 +33,23 @@ std::unordered_map<Expr, Linear> linear_nodes(const std::vector<Expr>& roots) {
   return nodes;
 }
 
-std::vector<Expr> distance_terms(const std::vector<Expr>& roots) {
+std::vector<Expr> distance_terms(const Hooks& hooks, Expr score) {
+  const std::vector roots = {score};
+  // The usual positions never wrap, so their order follows from their distance.
+  const std::array usual = {hooks.kv_len - hooks.q_len + hooks.graph->variable(Var::q_idx),
+                            hooks.graph->variable(Var::k_idx)};
+  const auto compares_positions = [&](Expr node) {
+    return (node->op == Op::lt || node->op == Op::le || node->op == Op::eq) &&
+           std::ranges::is_permutation(node->args, usual);
+  };
   const auto linear = linear_nodes(roots);
   std::unordered_set<Expr> terms;
   const auto is_allowed = [&](Expr arg) { return is_free(arg) || terms.contains(arg); };
   for (const Expr node : schedule(roots, is_free)) {
     if (node.depends_on(uses(Var::s, Var::grad))) continue;
     const auto found = linear.find(node);
-    if (found != linear.end() ? found->second.q == -found->second.k : std::ranges::all_of(node->args, is_allowed))
+    if (found != linear.end() ? found->second.q == -found->second.k
+                              : compares_positions(node) || std::ranges::all_of(node->args, is_allowed))
       terms.insert(node);
   }
   std::vector<Expr> largest;
@@ -45,6 +58,20 @@ std::vector<Expr> distance_terms(const std::vector<Expr>& roots) {
     return is_allowed(node);
   });
   return largest;
+}
+
+std::optional<std::size_t> axis_of_keys(Expr load) {
+  if (load->op != Op::load || std::ranges::count_if(load->args, follows_keys) != 1) return std::nullopt;
+  const auto index = std::ranges::find_if(load->args, follows_keys);
+  const auto linear = linear_nodes({*index});
+  if (!linear.contains(*index) || linear.at(*index).k != 1) return std::nullopt;
+  return index - load->args.begin();
+}
+
+bool is_costly(Expr term) {
+  const std::vector<Expr> nodes = schedule({term}, std::not_fn(follows_keys));
+  const auto is_slow = [](Expr node) { return node->op == Op::load || node->op >= Op::exp; };
+  return nodes.size() > 5 || std::ranges::any_of(nodes, is_slow);
 }
 
 }  // namespace attnjit

@@ -29,7 +29,8 @@ class MmaIndexerFamily final : public gpu::IndexerFamily {
     return 2 * (round_up(geometry.group(), 16) + keys) * round_up(geometry.head_dim + geometry.pe_dim, slab_columns);
   }
 
-  void add_kernel(gpu::Source& source, const Request& /*request*/, const Config& /*config*/) const override {
+  void add_kernel(gpu::Source& source, const Request& request, const Config& /*config*/) const override {
+    source.add_constant("block_rows", static_cast<int>(round_up(request.problem.geometry.group(), 16)));
     add_tensor_core_names(source, {.dequantise_batch = 16});
     source.include("cuda/sm80/indexer.cuh");
   }
@@ -42,7 +43,8 @@ const gpu::Platform& platform() {
                                      .folder = "cuda",
                                      .skeletons = "gpu/{}.h",
                                      .make_source = gpu::make_cxx_source,
-                                     .resident_bytes = std::int64_t{16} << 20};
+                                     .resident_bytes = std::int64_t{16} << 20,
+                                     .skips_zero_biases = true};
   return cuda;
 }
 

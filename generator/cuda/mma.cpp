@@ -36,16 +36,25 @@ struct Blocking {
         key_warps(std::max(warps / column_warps / row_warps, 1)),
         row_blocks(block_rows / block_side / row_warps),
         key_blocks(tile_keys / block_side / key_warps),
-        column_blocks(static_cast<int>(ceil_div(geometry.value_dim, block_side * column_warps))) {}
+        column_blocks(static_cast<int>(ceil_div(geometry.value_dim, block_side * column_warps))),
+        raw(config.values().contains("raw") && config["raw"] != 0 ? foldable_scales(request.problem) : FoldedScales()),
+        staging(request, config, {rows, tile_keys, row_blocks * block_side, key_blocks * block_side, warps}, raw),
+        key_pitch(pitch_of(raw.keys, request.problem.k_format, key_slice)),
+        value_pitch(value_is_key ? 0 : pitch_of(raw.values, request.problem.v_format, value_slice)) {}
 
-  int slot_bytes() const { return 2 * tile_keys * (value_is_key ? key_slice : std::max(key_slice, value_slice)); }
+  /// The bytes of a row of a slice. A raw one has an odd number of chunks, so that eight rows meet each bank once.
+  static int pitch_of(bool is_raw, Format format, int columns) {
+    return is_raw ? static_cast<int>(ceil_div(stored_bytes(format, columns), 16) | 1) * 16 : 2 * columns;
+  }
+
+  int slot_bytes() const { return tile_keys * std::max(key_pitch, value_pitch); }
   int slices() const {
     return static_cast<int>(value_is_key ? 1 : ceil_div(depth, key_slice) + ceil_div(geometry.value_dim, value_slice));
   }
 
   int shared_bytes() const {
     const int joining = (warps - warps / key_warps) * 32 * 2 * row_blocks * (2 + 4 * column_blocks) * 4;
-    return std::max(2 * block_rows * whole(depth, slab_columns) + stages * slot_bytes(), joining);
+    return std::max(2 * block_rows * whole(depth, slab_columns) + stages * slot_bytes() + staging.bytes(), joining);
   }
 
   /// Those that hold matrices.
@@ -62,6 +71,9 @@ struct Blocking {
   RowTile rows;
   int depth, key_slice, value_slice;
   int row_warps, key_warps, row_blocks, key_blocks, column_blocks;
+  FoldedScales raw;  ///< The caches that are copied as they are stored, and converted in registers.
+  Staging staging;
+  int key_pitch, value_pitch;
 };
 
 /// Slice widths that differ for a row of `columns`, widest first.
@@ -107,6 +119,10 @@ class MmaFamily final : public gpu::AttentionFamily {
                                {"k_slice", shared ? std::vector{key_slices.front()} : key_slices, 2048},
                                {"v_slice", shared ? std::vector{value_slices.front()} : value_slices, 1024},
                                {"occupancy", wide ? std::vector{1} : std::vector{1, 3}, 8}});
+    // Each warp of rows would convert the same bytes again.
+    if (const FoldedScales raw = foldable_scales(request.problem); raw.keys || raw.values)
+      knobs.push_back({"raw", decode ? std::vector{1, 0} : std::vector{0}, 1, 0});
+    add_tensor_core_knobs(request, knobs);
     return knobs;
   }
 
@@ -142,22 +158,31 @@ class MmaFamily final : public gpu::AttentionFamily {
     const double shared_loads =
         blocking.warps * 4 * (right_loads + (blocking.holds_queries ? 0 : blocking.row_blocks * depth_blocks));
     const double barriers = 60.0 * (blocking.slices() + blocking.row_blocks) / blocks;
-    const double arithmetic = (std::max(products, shared_loads) + 0.3 * std::min(products, shared_loads)) *
-                                  (1 + 2.0 / (blocks * blocking.warps)) +
+    constexpr double cycles_per_raw_block = 5;
+    const double converting =
+        cycles_per_raw_block * blocking.warps * blocking.key_blocks *
+        ((blocking.raw.keys ? depth_blocks : 0) + (blocking.raw.values ? blocking.column_blocks : 0));
+    const double arithmetic = (std::max(products, shared_loads) + 0.3 * std::min(products, shared_loads) + converting) *
+                                  (1 + 2.0 / (blocks * blocking.warps)) * (blocking.staging.leaves_terms() ? 2 : 1) +
                               barriers;
 
     // Decoding reads from memory, and prefill mostly from the L2 cache. Either needs enough bytes in flight.
+    const Problem& problem = request.problem;
     const bool decode = gpu::has_one_token(request);
+    const int value_dim = blocking.value_is_key ? 0 : blocking.geometry.value_dim;
     const double tile_bytes =
-        2.0 * blocking.tile_keys * (blocking.depth + (blocking.value_is_key ? 0 : blocking.geometry.value_dim));
+        1.0 * blocking.tile_keys *
+        ((blocking.raw.keys ? stored_bytes(problem.k_format, blocking.depth) : 2 * blocking.depth) +
+         (blocking.raw.values ? stored_bytes(problem.v_format, value_dim) : 2 * value_dim));
     // A block waits for a slice that it dequantises, so further stages hold nothing.
-    const bool waits = dequantises_keys(request.problem) || dequantises_values(request.problem);
+    const bool waits =
+        (dequantises_keys(problem) && !blocking.raw.keys) || (dequantises_values(problem) && !blocking.raw.values);
     const double in_flight = blocks * (waits ? 0.25 : blocking.stages - 1) * tile_bytes / blocking.slices();
     const double copying = tile_bytes / (decode ? 12 : 40) * (1 + 8192 / in_flight);
     const double useful_rows = decode ? blocking.rows.heads : blocking.rows.rows();
     const double spilling = registers > blocking.register_limit() ? 2 : 1;
-    return (std::max(arithmetic, copying) + 0.2 * std::min(arithmetic, copying)) * spilling /
-           (useful_rows * blocking.tile_keys);
+    return (std::max(arithmetic, copying) + 0.2 * std::min(arithmetic, copying)) * spilling *
+           ordered_share(config, blocking.rows, blocking.tile_keys) / (useful_rows * blocking.tile_keys);
   }
 
  private:
@@ -176,7 +201,11 @@ class MmaFamily final : public gpu::AttentionFamily {
     source.add_constant("value_slice", blocking.value_slice);
     source.add_constant("occupancy", blocking.occupancy);
     source.add_flag("queries_in_registers", blocking.holds_queries);
-    add_tensor_core_names(source, {.dequantise_batch = blocking.matrix_registers() < 96 ? 16 : 8});
+    source.add_constant("slot_bytes", blocking.slot_bytes());
+    source.add_constant("raw_key_pitch", blocking.raw.keys ? blocking.key_pitch : 0);
+    source.add_constant("raw_value_pitch", blocking.raw.values ? blocking.value_pitch : 0);
+    add_tensor_core_names(source,
+                          {.dequantise_batch = blocking.matrix_registers() < 96 ? 16 : 8, .staging = blocking.staging});
     source.include("cuda/sm80/mma.cuh");
   }
 
@@ -185,8 +214,12 @@ class MmaFamily final : public gpu::AttentionFamily {
     const Problem& problem = request.problem;
     const int margin = request.target.compute_capability / 10 == 10 ? 4 : 0;  // For sm_100, it spills a little sooner.
     const int passes = blocking.tile_keys / (4 * blocking.warps);
-    return 56 + margin + 8 * blocking.row_blocks + 2 * passes + (blocking.holds_queries ? 20 : 0) +
-           (problem.definition->tensors.empty() && problem.definition->formulas.score.is(Var::s) ? 0 : 8);
+    const Formulas& formulas = problem.definition->formulas;
+    const auto divides = [](Expr node) { return node->op == Op::floor_div || node->op == Op::mod; };
+    const bool has_more = (dequantises_keys(problem) && !blocking.raw.keys) || !problem.definition->tensors.empty() ||
+                          !formulas.score.is(Var::s) ||
+                          std::ranges::any_of(schedule({formulas.mask, formulas.scale}), divides);
+    return 56 + margin + 8 * blocking.row_blocks + 2 * passes + (blocking.holds_queries ? 20 : 0) + (has_more ? 8 : 0);
   }
 };
 

@@ -1,7 +1,9 @@
 #include "generator/cuda/tensor_cores.h"
 
+#include <algorithm>
+
 #include "generator/gpu/cxx_source.h"
-#include "generator/gpu/hooks.h"
+#include "generator/kernel/order_knobs.h"
 #include "generator/language/settings.h"
 #include "support/errors.h"
 
@@ -27,6 +29,16 @@ bool dequantises_values(const Problem& problem) {
   return problem.v_format != problem.operand_format() || !problem.definition->formulas.v_scale.is(1);
 }
 
+FoldedScales foldable_scales(const Problem& problem) {
+  if (problem.modes().value_is_key || problem.geometry.pe_dim > 0) return {};
+  const auto is_foldable = [](Format format, int dim, Expr scale) {
+    return size_of(stored_dtype(format)) == 1 && stored_bytes(format, dim) % 4 == 0 && !scale.depends_on(uses(Var::d));
+  };
+  const Formulas& formulas = problem.definition->formulas;
+  return {is_foldable(problem.k_format, problem.geometry.head_dim, formulas.k_scale),
+          is_foldable(problem.v_format, problem.geometry.value_dim, formulas.v_scale)};
+}
+
 std::string tensor_core_objection(const Request& request) {
   const Problem& problem = request.problem;
   const Geometry& geometry = problem.geometry;
@@ -47,6 +59,18 @@ std::string tensor_core_objection(const Request& request) {
   return {};
 }
 
+void add_tensor_core_knobs(const Request& request, std::vector<Knob>& knobs) {
+  constexpr int usual_rows = 128;
+  Staging::add_knob(request, knobs);
+  std::ranges::copy(order_knobs(request, usual_rows), std::back_inserter(knobs));
+}
+
+// An order is swept only where it pays. Its windows are small, so a tile's own size adds to the keys that it visits.
+double ordered_share(const Config& config, RowTile rows, int tile_keys) {
+  if (!has_token_order(config)) return 1;
+  return straddling(TokenOrder::grain, rows.tokens, tile_keys) * (0.3 + (rows.tokens + tile_keys) / 1000.0);
+}
+
 void add_tensor_core_names(gpu::Source& source, const TensorCoreOptions& options) {
   const Problem& problem = source.problem();
   source.add(fmt::format("#define MMA_TYPE \"{}\"\nusing OperandFormat = {};\n", name_of(problem.operand_format()),
@@ -54,11 +78,12 @@ void add_tensor_core_names(gpu::Source& source, const TensorCoreOptions& options
   source.add_constant("rescale_threshold", options.rescale_threshold);
   source.add_constant("dequantise_batch", options.dequantise_batch);
   source.add_flag("keys_stay_e4m3", options.keys_stay_e4m3);
+  source.add_flag("values_stay_e4m3", options.values_stay_e4m3);
   source.add_flag("converts_queries", converts_queries(problem));
-  source.add_flag("dequantises_keys", dequantises_keys(problem) && !options.keys_stay_e4m3);
-  source.add_flag("dequantises_values", dequantises_values(problem));
-  gpu::add_logit_hooks(source);
-  gpu::add_mask_key_hooks(source);
+  source.add_flag("dequantises_keys", dequantises_keys(problem) && !options.staging.folded().keys);
+  source.add_flag("dequantises_values", dequantises_values(problem) && !options.staging.folded().values);
+  source.add_flag("scales_each_output", source.context().hooks.out_scale.depends_on(uses(Var::d)));
+  options.staging.add_names(source);
 }
 
 }  // namespace attnjit::cuda

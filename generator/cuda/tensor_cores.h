@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "generator/gpu/source.h"
+#include "generator/cuda/staged_terms.h"
 
 // What the families on tensor cores have in common.
 
@@ -19,12 +19,21 @@ bool converts_queries(const Problem& problem);
 bool dequantises_keys(const Problem& problem);
 bool dequantises_values(const Problem& problem);
 
+/// Those caches of bytes whose scale is the same along a row, and so can be applied apart from their elements.
+FoldedScales foldable_scales(const Problem& problem);
+
 std::string tensor_core_objection(const Request& request);
+
+/// `stage_terms` and those of a token order, where they apply.
+void add_tensor_core_knobs(const Request& request, std::vector<Knob>& knobs);
+/// The factor by which a config's token order changes its cost.
+double ordered_share(const Config& config, RowTile rows, int tile_keys);
 
 struct TensorCoreOptions {
   int dequantise_batch;  ///< Chunks of eight elements that a thread has in flight.
   int rescale_threshold = usual_rescale_threshold;
-  bool keys_stay_e4m3 = false;
+  bool keys_stay_e4m3 = false, values_stay_e4m3 = false;
+  Staging staging{};
 };
 
 /// Adds the generated names that their shared skeletons need.

@@ -7,6 +7,7 @@
 #include "generator/cuda/wgmma_cost.h"
 #include "generator/cuda/wgmma_instructions.h"
 #include "generator/gpu/attention.h"
+#include "generator/kernel/order_knobs.h"
 #include "support/errors.h"
 
 namespace attnjit::cuda {
@@ -16,8 +17,10 @@ using Blocking = WarpgroupBlocking;
 
 Knob switch_knob(std::string name, std::vector<int> swept) { return {std::move(name), std::move(swept), 1, 0}; }
 
-void add_names(gpu::Source& source, const Blocking& blocking, const Config& config) {
+void add_names(gpu::Source& source, const Request& request, const Config& config) {
   const Problem& problem = source.problem();
+  const Blocking blocking(request, config);
+  const bool rereads_caches = request.phase == Phase::prefill || blocking.rows.heads < problem.geometry.group();
   source.add_constant("block_rows", blocking.block_rows);
   source.add_constant("group_columns", blocking.group_columns);
   source.add_constant("product_columns", blocking.product_columns);
@@ -27,6 +30,7 @@ void add_names(gpu::Source& source, const Blocking& blocking, const Config& conf
   source.add_constant("query_slot_bytes", blocking.query_slot_bytes);
   source.add_constant("key_slot_bytes", blocking.key_slot_bytes);
   source.add_constant("value_slot_bytes", blocking.value_slot_bytes);
+  source.add_constant("raw_value_bytes", blocking.raw_value_bytes);
   source.add_constant("producer_registers", blocking.producer_registers);
   source.add_constant("dequantiser_registers", blocking.dequantiser_registers);
   source.add_constant("consumer_registers", blocking.consumer_registers);
@@ -34,6 +38,9 @@ void add_names(gpu::Source& source, const Blocking& blocking, const Config& conf
   source.add_flag("queries_in_registers", blocking.holds_queries);
   source.add_flag("overlaps_softmax", blocking.overlaps_softmax);
   source.add_flag("ping_pongs", blocking.ping_pongs);
+  source.add_flag("seesaws", blocking.seesaws);
+  source.add_flag("hints_l2", config["l2_hints"] != 0);
+  source.add_flag("rereads_caches", rereads_caches);
   source.add_flag("stages_output", blocking.stages_output);
   source.add_flag("has_watchdog", config["watchdog"] != 0);
   source.add_size("cache_tokens", Size::extent(problem.index_of("k"), problem.operand("k").axis_of(Axis::Role::token)));
@@ -48,14 +55,16 @@ void add_names(gpu::Source& source, const Blocking& blocking, const Config& conf
                            {"out", blocking.stages_output, warp_heads, 16 / warp_heads}});
   const bool has_blocks = is_block_format(problem.k_format) || is_block_format(problem.v_format);
   add_tensor_core_names(source, {.dequantise_batch = (blocking.consumers == 1 ? 32 : 16) / (has_blocks ? 4 : 1),
-                                 .rescale_threshold = config["slack"],
-                                 .keys_stay_e4m3 = blocking.keys_stay_e4m3});
+                                 .rescale_threshold = blocking.values_stay_e4m3 ? 0 : config["slack"],
+                                 .keys_stay_e4m3 = blocking.keys_stay_e4m3,
+                                 .values_stay_e4m3 = blocking.values_stay_e4m3,
+                                 .staging = blocking.staging});
   std::set value_columns = {blocking.product_columns, blocking.group_columns - blocking.product_columns};
   value_columns.erase(0);
   const Format operands = problem.operand_format();
   source.include("cuda/fragments.cuh");
-  source.add(
-      wgmma_functions(blocking.keys_stay_e4m3 ? Format::e4m3 : operands, blocking.tile_keys, operands, value_columns));
+  source.add(wgmma_functions(blocking.keys_stay_e4m3 ? Format::e4m3 : operands, blocking.tile_keys,
+                             blocking.values_stay_e4m3 ? Format::e4m3 : operands, value_columns));
 }
 
 class WgmmaFamily final : public gpu::AttentionFamily {
@@ -83,9 +92,13 @@ class WgmmaFamily final : public gpu::AttentionFamily {
                                switch_knob("pack_heads", {1}),
                                switch_knob("tma_load", {1}),
                                switch_knob("watchdog", {1}),
+                               switch_knob("l2_hints", {1}),
+                               {"registers", {Blocking::usual_registers, 216, 232}, 240, 208},
                                {"slack", {usual_rescale_threshold}, usual_rescale_threshold, 0}});
+    add_tensor_core_knobs(request, knobs);
     if (is_wide_) {
-      knobs.insert(knobs.end(), {{"tile_k", {64, 48, 32, 16}, 128, 16}, {"stages", {2, 1, 3, 4}, 8}});
+      knobs.insert(knobs.end(),
+                   {{"tile_k", {64, 48, 32, 16}, 128, 16}, {"stages", {2, 1, 3, 4}, 8}, switch_knob("turns", {1, 0})});
       return knobs;
     }
     const int columns = std::max(geometry.head_dim + geometry.pe_dim, geometry.value_dim);
@@ -112,10 +125,16 @@ class WgmmaFamily final : public gpu::AttentionFamily {
     if (blocking.block_rows % Blocking::group_rows != 0 || blocking.tile_keys % 16 != 0)
       return "tile_q must be a multiple of 64, and tile_k of 16";
     if (blocking.ping_pongs && blocking.consumers == 1) return "one warpgroup cannot take turns (ping-pong)";
+    if (blocking.seesaws && (!problem.modes().value_is_key || blocking.has_dequantiser() || blocking.stages == 1))
+      return "turns needs V = K, a cache that is not dequantised, and two stages";
+    if (config["registers"] != Blocking::usual_registers &&
+        (!blocking.shares_registers() || config["registers"] % 8 != 0))
+      return "registers must be a multiple of 8, and needs two consumers and a cache that is not dequantised";
     if (blocking.stages == 1 && (problem.modes().value_is_key || blocking.has_dequantiser()) && !is_wide_)
       return "with V = K or a dequantised cache, it needs two stages";
     if (blocking.has_dequantiser() && blocking.consumers > 2)
       return "with a dequantised cache, tile_q can be 128 at most";
+    if (blocking.stages_output && has_token_order(config)) return "tma_store needs the tokens in their natural order";
     if (blocking.stages_output && (!blocking.can_stage_output() || problem.out_format == Format::f32 ||
                                    problem.operand("out").stride_class != StrideClass::aligned)) {
       return "tma_store needs aligned rows of 16-bit output, and a tile's heads to divide 16 or be a multiple of it";
@@ -127,7 +146,8 @@ class WgmmaFamily final : public gpu::AttentionFamily {
   }
 
   double cost(const Request& request, const Config& config) const override {
-    return wgmma_cost(request, Blocking(request, config));
+    const Blocking blocking(request, config);
+    return wgmma_cost(request, blocking) * ordered_share(config, blocking.rows, blocking.tile_keys);
   }
 
   bool needs_self_check() const override { return true; }
@@ -145,8 +165,8 @@ class WgmmaFamily final : public gpu::AttentionFamily {
   }
 
   void add_kernel(gpu::Source& source, const Request& request, const Config& config) const override {
-    add_names(source, Blocking(request, config), config);
-    source.include(fmt::format("cuda/sm90/{}.cuh", name()));
+    add_names(source, request, config);
+    source.include(fmt::format("cuda/sm90/{}.cuh", Blocking(request, config).seesaws ? "wgmma_seesaw" : name()));
   }
 
   bool is_wide_;

@@ -17,13 +17,16 @@ double tile_cycles(const Geometry& geometry, const WarpgroupBlocking& blocking) 
   constexpr double rows = WarpgroupBlocking::group_rows;
   constexpr double latencies = 350;
   const double keys = blocking.tile_keys;
-  const double operand_bytes = 2 * blocking.depth * (keys + (blocking.holds_queries ? 0 : rows));
-  const double with_keys =
-      std::max(rows * keys * blocking.depth / products_per_cycle, operand_bytes / shared_bytes_per_cycle);
-  const double with_values = rows * keys * geometry.value_dim / products_per_cycle;
-  const double softmax = 6 * keys;
+  const double key_bytes = blocking.keys_stay_e4m3 ? 1 : 2;
+  const double value_bytes = blocking.values_stay_e4m3 ? 1 : 2;
+  const double operand_bytes = key_bytes * blocking.depth * (keys + (blocking.holds_queries ? 0 : rows));
+  const double with_keys = std::max(rows * keys * blocking.depth / products_per_cycle * key_bytes / 2,
+                                    operand_bytes / shared_bytes_per_cycle);
+  const double with_values = rows * keys * geometry.value_dim / products_per_cycle * value_bytes / 2;
+  const double softmax = (blocking.staging.leaves_terms() ? 24 : 6) * keys;
+  const bool hides_softmax = blocking.overlaps_softmax || blocking.seesaws;
   const double one_consumer =
-      latencies + with_keys + (blocking.overlaps_softmax ? std::max(softmax, with_values) : softmax + with_values);
+      latencies + with_keys + (hides_softmax ? std::max(softmax, with_values) : softmax + with_values);
   const double all_consumers = blocking.block_rows / rows * (std::max(with_keys + with_values, 4 * keys) + 60);
   const int dequantised_columns = (blocking.dequantises_k ? geometry.head_dim : 0) +
                                   (blocking.dequantises_v && blocking.value_slot_bytes > 0 ? geometry.value_dim : 0);
@@ -31,18 +34,34 @@ double tile_cycles(const Geometry& geometry, const WarpgroupBlocking& blocking) 
   return std::max({one_consumer, all_consumers, dequantiser}) + 0.3 * std::min(one_consumer, all_consumers);
 }
 
+/// Most of what the producer needs is for the mask's test of a tile, which grows with the summaries that it reads.
+int producer_registers(const Problem& problem, const WarpgroupBlocking& blocking) {
+  const Formulas& formulas = problem.definition->formulas;
+  const std::vector<Expr> nodes = schedule({formulas.mask, formulas.score});
+  const auto reads_pairs = [](Expr node) { return node->op == Op::load && node.depends_on(uses(Var::k, Var::k_idx)); };
+  if (std::ranges::any_of(nodes, reads_pairs)) return 72;
+  const bool is_plain = problem.modes().kv_layout == Layout::dense && problem.modes().q_layout == Layout::dense;
+  return is_plain && blocking.caches_have_maps && !blocking.values_stay_e4m3 && nodes.size() <= 4 ? 40 : 56;
+}
+
 /// Such a config compiles, but spills.
 bool is_short_of_registers(const Problem& problem, const WarpgroupBlocking& blocking) {
-  const int other_registers = problem.definition->tensors.empty() ? 32 : 48;
+  const bool has_tensors = !problem.definition->tensors.empty();
+  const int other_registers = has_tensors ? 48 : 32;
   const bool is_tight = blocking.consumers == 3 && (blocking.group_columns > 96 || !blocking.overlaps_softmax);
-  return is_tight || blocking.matrix_registers() + other_registers > blocking.consumer_registers;
+  return is_tight ||
+         (blocking.shares_registers() && blocking.producer_registers < producer_registers(problem, blocking)) ||
+         blocking.matrix_registers() + other_registers > blocking.consumer_registers;
 }
 
 }  // namespace
 
 double wgmma_cost(const Request& request, const WarpgroupBlocking& blocking) {
   const Problem& problem = request.problem;
-  const double cycles = tile_cycles(problem.geometry, blocking) * (is_short_of_registers(problem, blocking) ? 1.5 : 1);
+  const double unusual =
+      blocking.shares_registers() && blocking.consumer_registers != WarpgroupBlocking::usual_registers ? 1.001 : 1;
+  const double cycles =
+      tile_cycles(problem.geometry, blocking) * (is_short_of_registers(problem, blocking) ? 1.5 : unusual);
   if (gpu::has_one_token(request)) {
     const double tile_bytes = blocking.key_slot_bytes + blocking.value_slot_bytes;
     const double copying = tile_bytes / memory_bytes_per_cycle * (1 + 8192 / (blocking.stages * tile_bytes));

@@ -4,6 +4,7 @@
 
 #include "generator/gpu/hooks.h"
 #include "generator/gpu/summaries.h"
+#include "generator/kernel/order_knobs.h"
 #include "support/arithmetic.h"
 #include "support/errors.h"
 
@@ -37,10 +38,10 @@ AttentionSteps::AttentionSteps(const Platform& platform, const Request& request,
                                const AttentionShape& shape)
     : platform_(platform),
       shape_(shape),
-      context_(request, {shape.rows.heads, shape.rows.tokens, shape.tile_keys}),
-      tiling_(shape.along == Along::keys ? Tiling(request.problem, shape.rows)
+      context_(request, {shape.rows.heads, shape.rows.tokens, shape.tile_keys, token_order(request, config)}),
+      tiling_(shape.along == Along::keys ? Tiling(request.problem, shape.rows, token_order(request, config))
                                          : Tiling::of_keys(request.problem, shape.tile_keys)),
-      split_(request, config, tiling_),
+      split_(request, config, tiling_, shape.tile_keys),
       is_indexer_(request.problem.modes().kind == Kind::indexer) {
   if (shape.along == Along::queries && (split_.enabled || request.problem.modes().sparse))
     fail("internal: a walk along the queries takes neither split-KV nor sparse lists");
@@ -48,9 +49,8 @@ AttentionSteps::AttentionSteps(const Platform& platform, const Request& request,
   Program& program = context_.program;
   state_words_ =
       2 + static_cast<int>(is_indexer_ ? 2 * geometry.top_k : round_up(geometry.value_dim, platform.chunk_size));
-  partials_ =
-      program.reserve(split_.slots * tiling_.head_tiles * (is_indexer_ ? 1 : shape.rows.rows()) * state_words_ * 4);
-  schedule_ = program.reserve(split_.enabled ? tiling_.token_tiles * schedule_fields * 4 : 0);
+  partials_ = program.reserve(split_.slots * (is_indexer_ ? 1 : shape.rows.rows()) * state_words_ * 4);
+  schedule_ = program.reserve(split_.enabled ? (tiling_.token_tiles + 1) * schedule_fields * 4 : 0);
   counter_ = program.reserve(shape.draws_items ? sizeof(std::uint64_t) : 0);
   block_memory_ = program.reserve(shape.most_blocks * shape.block_memory_bytes);
 }
@@ -73,6 +73,8 @@ std::unique_ptr<Source> AttentionSteps::begin_step(const Size& is_scheduled) con
   source->add_size("token_tiles", tiling_.token_tiles);
   source->add_size("section_head_tiles", section_head_tiles(context_.problem, tiling_, platform_.resident_bytes));
   source->add_size("is_scheduled", is_scheduled);
+  source->add_constant("fixed_split_tiles", static_cast<int>(ceil_div(split_.fixed_keys, shape_.tile_keys)));
+  source->add_size("step_tiles", split_.step_tiles);
   source->add_memory("schedule_memory", schedule_);
   source->add_memory("counter_memory", counter_);
   return source;
@@ -103,10 +105,9 @@ void AttentionSteps::add_tile_step(const std::string& name, const AddKernel& add
 
 void AttentionSteps::add_schedule_step(const Size& grid, const Size& draws_items) {
   const auto source = begin_step(split_.scheduled);
-  source->add_constant("least_split_tiles", static_cast<int>(ceil_div(SplitKv::least_keys, shape_.tile_keys)));
-  source->add_constant("fixed_split_tiles", static_cast<int>(ceil_div(split_.fixed_keys, shape_.tile_keys)));
+  source->add_constant("least_load", static_cast<int>(ceil_div(SplitKv::least_keys, shape_.tile_keys)) + 1);
+  source->add_size("loads", split_.loads);
   source->add_constant("most_fixed_splits", SplitKv::most_fixed_splits);
-  source->add_size("wanted_splits", split_.wanted_splits);
   source->add_size("draws_items", draws_items);
   source->include_common("schedule");
   Step& step = context_.program.steps.emplace_back(
@@ -128,7 +129,7 @@ void AttentionSteps::add_combine_step(const Size& work_items) {
 Program AttentionSteps::finish(const std::string& name, const AddKernel& add_kernel) {
   const Problem& problem = context_.problem;
   const Size is_scheduled = split_.scheduled * less(0, tiling_.token_tiles);
-  const Size scheduled_items = is_scheduled * split_.splits * tiling_.head_tiles;
+  const Size scheduled_items = is_scheduled * split_.blocks;
   const Size items = scheduled_items + less(split_.scheduled, 1) * tiling_.row_tiles();
   const Size draws_items = shape_.draws_items ? less(shape_.most_blocks, items) : 0;
 
@@ -149,12 +150,13 @@ Program AttentionSteps::finish(const std::string& name, const AddKernel& add_ker
 }
 
 std::string AttentionFamily::config_objection(const Request& request, const Config& config) const {
+  if (std::string objection = token_order(request, config).objection(); !objection.empty()) return objection;
   return shared_memory_objection(request.target, shape(request, config).shared_bytes);
 }
 
 TileExtents AttentionFamily::tile(const Request& request, const Config& config) const {
   const AttentionShape tiled = shape(request, config);
-  return {tiled.rows.heads, tiled.rows.tokens, tiled.tile_keys};
+  return {tiled.rows.heads, tiled.rows.tokens, tiled.tile_keys, token_order(request, config)};
 }
 
 Program AttentionFamily::build(const Request& request, const Config& config) const {

@@ -28,6 +28,10 @@ struct Hoisted {
     const std::vector per_pair = {hooks.score,     hooks.mask,       hooks.scale, hooks.key_outer,
                                   hooks.key_token, hooks.key_mapped, hooks.kept};
     sequence.add_terms(invariants(per_pair, uses(b), row_variables | uses(k_idx, s)));
+    if (hooks.order) {
+      sequence.add_terms(invariants({hooks.order->token, hooks.order->is_query}, ~Uses{0}, row_variables));
+      sequence.add_terms({hooks.order->tokens, hooks.order->q_len});
+    }
     owned.add_terms(owned_terms(along, per_pair));
   }
 
@@ -52,6 +56,13 @@ Expr after_dropout(const Problem& problem, const Hooks& hooks) {
   return select(hooks.kept, weight, problem.modes().normalize == Normalize::sparsemax ? weight * 0 : weight.like(0));
 }
 
+/// Whether a tile is full only where an additive mask is zero, and its score then leaves that out.
+bool skips_zero_biases(const Source& source) {
+  const Expr unbiased = source.context().mask.unbiased_score;
+  return source.platform().skips_zero_biases && unbiased != source.context().hooks.score &&
+         !unbiased.depends_on(uses(k_idx));
+}
+
 void add_constants(Source& source) {
   const Problem& problem = source.problem();
   const Hooks& hooks = source.context().hooks;
@@ -64,7 +75,9 @@ void add_constants(Source& source) {
   source.add_constant("pe_dim", geometry.pe_dim);
   source.add_constant("listed_block", geometry.block);
   source.add_flag("is_sparse", modes.sparse);
-  source.add_flag("is_paged", modes.kv_layout == Layout::paged);
+  source.add_flag("has_token_order", hooks.order.has_value());
+  // The holes of a token order are as keys on unmapped pages.
+  source.add_flag("is_paged", modes.kv_layout == Layout::paged || hooks.order);
   source.add_flag("value_is_key", modes.value_is_key);
   source.add_flag("uses_softmax", modes.normalize == Normalize::softmax);
   source.add_flag("score_can_hide", source.context().mask.score_can_hide);
@@ -109,22 +122,42 @@ void add_hooks(Source& source, Along along) {
   source.add_hook("listed_begin", hoisted.of_sequence({h, q_idx, d}), is_sparse ? hooks.listed_begin : zero);
   source.add_hook("listed_end", hoisted.of_sequence({h, q_idx, d}), is_sparse ? hooks.listed_end : zero);
 
+  // Under a token order: the token at a place or -1, whether that is a query, and what decides the sequence's phase.
+  const Hooks::Order order = hooks.order.value_or(Hooks::Order{zero, graph.boolean(true), {}, zero, zero});
+  const Parameters place{{&hoisted.sequence}, {q_idx}, false};
+  source.add_hook("ordered_token", place, order.token);
+  source.add_hook("ordered_is_query", place, order.is_query);
+  source.add_hook("ordered_length", hoisted.of_sequence({}),
+                  source.context().batch_invariant ? order.q_len : order.tokens);
+
   // 0, 1 and 2 stand for empty, partial and full.
   const MaskAnalysis& mask = source.context().mask;
+  const Expr is_full = skips_zero_biases(source) ? mask.all_visible & mask.all_unbiased : mask.all_visible;
   source.add_hook("classify_tile", hoisted.of_sequence({h_lo, h_hi, q_lo, q_hi, k_lo, k_hi}),
-                  select(mask.any_visible, select(mask.all_visible, graph.integer(2), graph.integer(1)), zero));
+                  select(mask.any_visible, select(is_full, graph.integer(2), graph.integer(1)), zero));
 }
 
-void add_logit_hooks(Source& source) {
+Record sequence_record(const Hooks& hooks) { return Hoisted(hooks, Along::keys).sequence; }
+
+void add_logit_hooks(Source& source, const Record* staged, Expr key_factor) {
   const Hooks& hooks = source.context().hooks;
   const Hoisted hoisted(hooks, Along::keys);
-  const Logit logit(source.problem(), hooks);
-  source.add_hook("logit_core", hoisted.of_row(true, {s}), logit.core);
+  const Logit logit(source.problem(), hooks, hooks.score, key_factor);
+  Parameters parameters = hoisted.of_row(true, {s});
+  if (staged != nullptr) parameters.records.push_back(staged);
+  source.add_hook("logit_core", parameters, logit.core);
   source.add_hook("logit_factor", {}, hooks.graph->real(logit.factor.value_or(1)));
   source.add_flag("has_logit_factor", logit.factor.has_value());
+  if (!source.platform().skips_zero_biases) return;
+  const bool skips = skips_zero_biases(source) && !key_factor;
+  const Logit unbiased = skips ? Logit(source.problem(), hooks, source.context().mask.unbiased_score) : logit;
+  source.add_flag("skips_zero_biases", skips);
+  source.add_hook("unbiased_core", hoisted.of_row(false, {s}), skips ? unbiased.core : hooks.graph->real(0));
+  source.add_hook("unbiased_factor", {}, hooks.graph->real(unbiased.factor.value_or(1)));
+  source.add_flag("logit_is_product", logit.core.is(s));
 }
 
-void add_mask_key_hooks(Source& source) {
+void add_mask_key_hooks(Source& source, const Record& staged) {
   const Hooks& hooks = source.context().hooks;
   const Hoisted hoisted(hooks, Along::keys);
   Record key{"MaskKey", "mask_key", {}};
@@ -136,7 +169,7 @@ void add_mask_key_hooks(Source& source) {
   for (const auto& [field, expr] : key.fields)
     shuffled += fmt::format("{}(shuffle(key.{}, lane)), ", source.type_name(expr->type), field);
   source.add_function("MaskKey", "from_lane", {"MaskKey key", "int lane"}, "{" + shuffled + "}");
-  source.add_hook("mask", {{&hoisted.sequence, &hoisted.owned, &key}, {k_idx}}, hooks.mask);
+  source.add_hook("mask", {{&hoisted.sequence, &hoisted.owned, &key, &staged}, {k_idx}}, hooks.mask);
 }
 
 void add_rope_and_norm_hooks(Source& source, std::string_view name, Expr gain) {

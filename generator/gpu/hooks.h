@@ -14,12 +14,16 @@ namespace attnjit::gpu {
 /// `(sequence, column, h, q_idx)`. A hook that the spec has no use for gives zero.
 void add_hooks(Source& source, Along along);
 
-/// `logit_core`, `logit_factor` and `has_logit_factor`: see `Logit`.
-void add_logit_hooks(Source& source);
+/// What `add_hooks` declares as `Sequence`.
+Record sequence_record(const Hooks& hooks);
+
+/// `logit_core`, `logit_factor` and `has_logit_factor`: see `Logit`. The first takes any `staged` record after the row.
+/// On a platform that `skips_zero_biases`, also that flag, `unbiased_core`, `unbiased_factor` and `logit_is_product`.
+void add_logit_hooks(Source& source, const Record* staged = nullptr, Expr key_factor = {});
 
 /// The record `MaskKey`, of what the mask loads for a key alone, which one lane can fill for a whole warp; `from_lane`,
-/// which shuffles one; and a `mask` that takes one.
-void add_mask_key_hooks(Source& source);
+/// which shuffles one; and a `mask` that takes one, and then `staged`.
+void add_mask_key_hooks(Source& source, const Record& staged);
 
 /// `rope_pairs`, `rope_is_interleaved`, `rope_freq`, `norm_eps`, and the gain `name` of the RMS norm, which may be
 /// null.

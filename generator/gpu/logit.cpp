@@ -30,10 +30,10 @@ Expr join_factors(Expr product) {
 
 }  // namespace
 
-Logit::Logit(const Problem& problem, const Hooks& hooks) {
+Logit::Logit(const Problem& problem, const Hooks& hooks, Expr score, Expr key_factor) {
   Graph& graph = *hooks.graph;
-  core = graph.import(hooks.score, [&](Expr node, const std::vector<Expr>& args) {
-    if (node.is(Var::s)) return node * hooks.scale;
+  core = graph.import(score, [&](Expr node, const std::vector<Expr>& args) {
+    if (node.is(Var::s)) return (key_factor ? node * key_factor : node) * hooks.scale;
     return node->op == Op::mul && node.depends_on(uses(Var::s)) ? join_factors(args[0] * args[1]) : Expr();
   });
   // Only where the logit is modest: Metal's skeletons leave such a one unbounded.

@@ -23,6 +23,8 @@ struct Platform {
   std::int64_t resident_bytes = 0;
   int least_workspace_bytes = 0;
   bool has_dynamic_shared = true;  ///< Whether a launch provides `DYNAMIC_SHARED`.
+  /// Its kernels read an additive mask only in partial tiles, so a tile is full only where that is zero.
+  bool skips_zero_biases = false;
 };
 
 }  // namespace attnjit::gpu

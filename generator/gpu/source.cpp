@@ -76,11 +76,16 @@ void Source::add_memory(std::string_view name, const Size& workspace_offset) {
 
 void Source::add_function(std::string_view type, std::string_view name, const std::vector<std::string>& parameters,
                           std::string_view result, std::string_view lines) {
-  std::vector<std::string> all = parameters;
-  if (!language_->arguments_parameter.empty()) all.emplace(all.begin(), language_->arguments_parameter);
+  define(type, name, parameters, true, result, lines);
+}
+
+void Source::define(std::string_view type, std::string_view name, std::vector<std::string> parameters,
+                    bool has_arguments, std::string_view result, std::string_view lines) {
+  if (has_arguments && !language_->arguments_parameter.empty())
+    parameters.emplace(parameters.begin(), language_->arguments_parameter);
   const std::string body =
       lines.empty() ? fmt::format(" return {}; ", result) : fmt::format("\n{}  return {};\n", lines, result);
-  add(fmt::format("{}{} {{{}}}\n", member_prefix_, spell(language_->function, type, name, listed(all)), body));
+  add(fmt::format("{}{} {{{}}}\n", member_prefix_, spell(language_->function, type, name, listed(parameters)), body));
 }
 
 void Source::add_function(std::string_view type, std::string_view name, const Parameters& parameters,
@@ -97,7 +102,7 @@ void Source::add_function(std::string_view type, std::string_view name, const Pa
   for (const Var var : parameters.variables)
     declared.push_back(variable(type_name(var == Var::s ? Type::real : Type::integer), name_of(var)));
   const std::string result = print(printer);
-  add_function(type, name, declared, result, printer.lines());
+  define(type, name, declared, parameters.has_arguments, result, printer.lines());
 }
 
 void Source::add_hook(std::string_view name, const Parameters& parameters, Expr value) {
@@ -114,11 +119,15 @@ void Source::add_hook(std::string_view name, const Parameters& parameters, const
   });
 }
 
-void Source::add_record(const Record& record, const Parameters& parameters) {
+void Source::declare_record(const Record& record) {
   add(fmt::format("\nstruct {} {{\n", record.type));
   for (const auto& [field, expr] : record.fields)
     add(fmt::format("  {}{}\n", variable(type_name(expr->type), field), language_->field_end));
   add("};\n");
+}
+
+void Source::add_record(const Record& record, const Parameters& parameters) {
+  declare_record(record);
   add_function(record.type, "load_" + record.name, parameters, [&](ExprPrinter& printer) {
     std::vector<std::string> values;
     values.reserve(record.fields.size());
@@ -145,14 +154,18 @@ std::string Source::spell_leaf(Expr node, const std::vector<std::string>& indice
   if (node->op == Op::variable) return std::string(name_of(static_cast<Var>(node->index)));
   if (node->op == Op::param) return spell(language_->param, word({Argument::Kind::param, node->index}));
   if (node->op == Op::extent) return size(Size::extent(node->index, static_cast<int>(node->value)));
-  const TensorAccess& access = context_->tensor(node->index);
+  return read(node->index, node->type, offset_in(node->index, indices));
+}
+
+std::string Source::offset_in(int tensor, const std::vector<std::string>& indices) {
+  const TensorAccess& access = context_->tensor(tensor);
   std::string offset = indices.empty() ? "0" : "";
   for (std::size_t axis = 0; axis < indices.size(); ++axis) {
     const std::string extent = size(access.extents[axis]);
     offset += fmt::format("{}clamped({}, {}) * {}", axis == 0 ? "" : " + ", indices[axis], extent,
                           size(access.strides[axis]));
   }
-  return read(node->index, node->type, offset);
+  return offset;
 }
 
 Format Source::format_of(int operand) const {

@@ -26,6 +26,7 @@ struct Record {
 struct Parameters {
   std::vector<const Record*> records{};
   std::vector<Var> variables{};
+  bool has_arguments = true;  ///< A function without them can read only its records.
 };
 
 /// The text of one kernel as it grows, and the arguments that it turns out to need. Generated names come first, and
@@ -66,6 +67,7 @@ class Source {
   void add_hook(std::string_view name, const Parameters& parameters, Expr value);
   /// One that gives an array of ints.
   void add_hook(std::string_view name, const Parameters& parameters, const std::vector<Expr>& values);
+  void declare_record(const Record& record);
   /// Its type, and the function `load_NAME` that fills it.
   void add_record(const Record& record, const Parameters& parameters);
   virtual void add_rope_frequencies(Expr frequency) { add_hook("rope_freq", {{}, {Var::d}}, frequency); }
@@ -78,6 +80,8 @@ class Source {
   std::size_t position(const Argument& argument) { return position_of(arguments_, argument); }
   std::string word(const Argument& argument);
   std::string size(const Size& value) { return word({Argument::Kind::size, 0, value}); }
+  /// The expression for the offset of an element of an operand or summary. Its indices are clamped.
+  std::string offset_in(int tensor, const std::vector<std::string>& indices);
   /// The expression that reads an element of an operand or summary as the spec's `type`.
   virtual std::string read(int tensor, Type type, const std::string& offset) = 0;
   const std::string& type_name(Type type) const { return dialect_.types.at(type); }
@@ -104,6 +108,8 @@ class Source {
   Variables constants_;
 
  private:
+  void define(std::string_view type, std::string_view name, std::vector<std::string> parameters, bool has_arguments,
+              std::string_view result, std::string_view lines);
   void declare_constant(Type type, std::string_view name, const std::string& value);
   std::string array_of(std::string_view element, std::size_t length) const;
   std::string aggregate(std::string_view type, const std::vector<std::string>& elements) const;

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <typeindex>
 #include <vector>
 
 #include "generator/analysis/mask_analysis.h"
@@ -30,6 +33,16 @@ struct Request {
   /// A sequence's result must not depend on the rest of the batch. Its own `q_len` decides its phase, and its own keys
   /// where they are split. Such a decode kernel must be given no sequence beyond `most_decode_tokens`.
   bool batch_invariant = false;
+
+  /// An analysis `T` of the problem that every config needs. It is made once, since a family has thousands of configs.
+  template <class T>
+  const T& analysis() const {
+    std::shared_ptr<void>& made = analyses[typeid(T)];
+    if (!made) made = std::make_shared<T>(problem);
+    return *static_cast<const T*>(made.get());
+  }
+
+  mutable std::map<std::type_index, std::shared_ptr<void>> analyses{};
 };
 
 /// One way to compute a problem on one back end. An objection is a reason in words, or empty if there is none.

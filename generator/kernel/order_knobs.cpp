@@ -9,10 +9,16 @@ namespace {
 
 std::string knob_name(std::size_t axis) { return fmt::format("box_{}", axis); }
 
+struct Grid {
+  explicit Grid(const Problem& problem) : extents(token_grid(problem)) {}
+
+  std::vector<int> extents;
+};
+
 }  // namespace
 
 std::vector<Knob> order_knobs(const Request& request, int rows) {
-  const std::vector<int> grid = request.phase == Phase::prefill ? token_grid(request.problem) : std::vector<int>();
+  const std::vector<int> grid = request.phase == Phase::prefill ? request.analysis<Grid>().extents : std::vector<int>();
   if (grid.empty()) return {};
   const TokenOrder best = best_token_order(request.problem, grid, row_tile(request.problem, rows).tokens);
   std::vector<Knob> knobs;
@@ -31,11 +37,15 @@ std::vector<Knob> order_knobs(const Request& request, int rows) {
 
 bool has_token_order(const Config& config) { return config.values().contains("box_0") && config["box_0"] > 0; }
 
-TokenOrder token_order(const Problem& problem, const Config& config) {
+TokenOrder token_order(const Request& request, const Config& config) {
   if (!has_token_order(config)) return {};
-  TokenOrder order{token_grid(problem)};
+  TokenOrder order{request.analysis<Grid>().extents};
   for (std::size_t axis = 0; axis < order.grid.size(); ++axis) order.box.push_back(config[knob_name(axis)]);
   return order;
+}
+
+double straddling(int grain, int tile_tokens, int tile_keys) {
+  return (grain % tile_tokens == 0 ? 1 : 1.25) * (grain % tile_keys == 0 ? 1 : 1.1);
 }
 
 }  // namespace attnjit

@@ -13,6 +13,9 @@ namespace attnjit {
 std::vector<Knob> order_knobs(const Request& request, int rows);
 
 bool has_token_order(const Config& config);
-TokenOrder token_order(const Problem& problem, const Config& config);
+TokenOrder token_order(const Request& request, const Config& config);
+/// How many more pairs a tile visits where the sides of the mask's blocks, or of an order's boxes, are no multiples of
+/// its own.
+double straddling(int grain, int tile_tokens, int tile_keys);
 
 }  // namespace attnjit

@@ -27,6 +27,11 @@ struct Problem : Signature {
   bool can_give(const Operand& output) const {
     return output.use == Operand::Use::output && (output.gradient_of < 0 || operand(output.gradient_of).present);
   }
+  /// Whether `compute = e4m3` applies, and lets a back end round the queries and the weights to that type.
+  bool may_compute_in_e4m3() const {
+    return modes().compute_e4m3 && k_format == Format::e4m3 && modes().kind == Kind::attention &&
+           modes().pass == Pass::forward;
+  }
   /// Whether it scores queries against keys, as attention and an indexer do. The other kinds go row by row.
   bool has_queries() const { return modes().kind == Kind::attention || modes().kind == Kind::indexer; }
   /// Null unless `append` computes the scales of this cache.

@@ -12,7 +12,9 @@
 namespace attnjit {
 namespace {
 
-constexpr double tolerance = 0.02;   ///< A row's relative Euclidean error: several times what bf16's rounding gives.
+/// A row's relative Euclidean error: several times what the rounding of the products' type gives.
+double tolerance_of(const Problem& problem) { return problem.may_compute_in_e4m3() ? 0.2 : 0.02; }
+
 constexpr double least_size = 0.05;  ///< An element counts as this large, since its terms may cancel.
 constexpr std::string_view passed = "passed";
 constexpr std::string_view failed = "failed: ";
@@ -27,7 +29,7 @@ std::vector<Candidate> contenders(std::span<const Candidate> ranked) {
   return best;
 }
 
-bool agree(const std::vector<double>& expected, const std::vector<double>& found) {
+bool agree(const std::vector<double>& expected, const std::vector<double>& found, double tolerance) {
   double error = 0;
   double size = 0;
   for (std::size_t i = 0; i < expected.size(); ++i) {
@@ -37,14 +39,14 @@ bool agree(const std::vector<double>& expected, const std::vector<double>& found
   return error <= tolerance * size;
 }
 
-std::string difference(const Sample::Rows& expected, const Sample::Rows& found) {
+std::string difference(const Sample::Rows& expected, const Sample::Rows& found, double tolerance) {
   std::size_t wrong = 0;
-  for (std::size_t row = 0; row < expected.size(); ++row) wrong += agree(expected[row], found[row]) ? 0 : 1;
+  for (std::size_t row = 0; row < expected.size(); ++row) wrong += agree(expected[row], found[row], tolerance) ? 0 : 1;
   return wrong == 0 ? "" : fmt::format("{} of {} rows are wrong", wrong, expected.size());
 }
 
 /// What is wrong with `suspect`, or nothing. Throws where something else is at fault, such as a lack of memory.
-std::string run_check(const Device& device, const Sample& sample, const Program& suspect) {
+std::string run_check(const Device& device, const Sample& sample, const Program& suspect, double tolerance) {
   const Program trusted = sample.trusted();
   const auto stream = device.state()->backend->open_side_stream();
   const Sample::Placed placed(sample, device, *stream, {trusted, suspect});
@@ -53,7 +55,7 @@ std::string run_check(const Device& device, const Sample& sample, const Program&
   std::optional<Plan> plan;
   if (device.state()->kernels.is_strict()) plan = placed.load(suspect);
   try {
-    return difference(expected, placed.run(plan ? *plan : placed.load(suspect)));
+    return difference(expected, placed.run(plan ? *plan : placed.load(suspect)), tolerance);
   } catch (const Error& error) {
     return error.what();
   }
@@ -105,7 +107,7 @@ std::string find_fault(const Device& device, const Request& request, const Candi
   const std::filesystem::path file = verdict_file(*device.state(), *candidate.family, suspect);
   std::optional<std::string> fault = read_fault(file);
   if (!fault) {
-    fault = run_check(device, sample, suspect);
+    fault = run_check(device, sample, suspect, tolerance_of(request.problem));
     write_fault(file, *fault);
   }
   return memory.faults[key] = *fault;

@@ -1,6 +1,6 @@
 // Quantised or scaled caches, dequantised to the type of the products on their way into shared memory.
-// Needs: dequantise_batch, head_dim, k_is_aligned, k_pe_rows, k_rows, k_scale, KFormat, KPeFormat, OperandFormat,
-// pe_dim, Sequence, v_is_aligned, v_rows, v_scale, value_dim, VFormat.
+// Needs: dequantise_batch, has_k_scale, has_v_scale, head_dim, k_is_aligned, k_pe_rows, k_rows, k_scale, KFormat,
+// KPeFormat, OperandFormat, pe_dim, Sequence, v_is_aligned, v_rows, v_scale, value_dim, VFormat.
 
 #pragma once
 
@@ -12,9 +12,14 @@ using Eight = float[8];
 #define CONVERTS_E4M3 (__CUDA_ARCH__ >= (__CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0 ? 900 : 890))
 
 #if CONVERTS_E4M3
-INLINE float2 unpack_e4m3(u16 bits) {
+INLINE u32 e4m3_to_f16(u16 bits) {
   u32 halves;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(bits));
+  return halves;
+}
+
+INLINE float2 unpack_e4m3(u16 bits) {
+  const u32 halves = e4m3_to_f16(bits);
   return {F16::to_float(halves), F16::to_float(halves >> 16)};
 }
 #endif
@@ -109,10 +114,15 @@ struct Chunk<Blocks<bits>> {
       pairs[i] = exists && has_pairs ? __ldg(reinterpret_cast<const u16*>(block + byte)) : 0;
     });
     if (!exists || has_pairs) return;
-    for_each<5>([&](int i) {
-      const int byte = i == 0 ? 0 : d % (4 * bits) + 2 * i;
-      pairs[i] = block[byte * step] | block[(byte + 1) * step] << 8;
-    });
+    // Unrolled, this would keep a multiple of the stride in registers for every byte.
+    u64 bytes = 0;
+#pragma unroll 1
+    for (int i = 9; i >= 0; --i) {
+      const u8 byte = block[(i < 2 ? i : d % (4 * bits) + i) * step];
+      if (i < 2) pairs[0] = pairs[0] << 8 | byte;
+      if (i >= 2) bytes = bytes << 8 | byte;
+    }
+    for_each<4>([&](int i) { pairs[i + 1] = bytes >> 16 * i; });
   }
 
   INLINE void dequantise(int d, Eight& values) const {
@@ -137,20 +147,22 @@ INLINE void store_operands(u32 chunk, const Eight& values) {
 
 INLINE float no_scale(const Arguments&, const Sequence&, int, int, int) { return 1; }
 
-template <class StoredFormat, int row_columns, bool has_aligned_rows, auto rows_hook, auto scale_hook>
+template <class StoredFormat, int row_columns, bool has_aligned_rows, bool has_scale_hook, auto rows_hook,
+          auto scale_hook>
 struct StoredCache {
   using Format = StoredFormat;
   static constexpr int columns = row_columns;
   static constexpr bool is_aligned = has_aligned_rows;
+  static constexpr bool has_scale = has_scale_hook;
 
   static INLINE Rows<Format> rows(const Arguments& arguments) { return rows_hook(arguments); }
   static INLINE float scale(const Arguments& arguments, const WorkItem& item, int k_idx, int d) {
     return scale_hook(arguments, item.tile.sequence, item.first_head, k_idx, d);
   }
 };
-using KeyCache = StoredCache<KFormat, head_dim, k_is_aligned, k_rows, k_scale>;
-using ValueCache = StoredCache<VFormat, value_dim, v_is_aligned, v_rows, v_scale>;
-using RotaryCache = StoredCache<KPeFormat, pe_dim, true, k_pe_rows, no_scale>;
+using KeyCache = StoredCache<KFormat, head_dim, k_is_aligned, has_k_scale, k_rows, k_scale>;
+using ValueCache = StoredCache<VFormat, value_dim, v_is_aligned, has_v_scale, v_rows, v_scale>;
+using RotaryCache = StoredCache<KPeFormat, pe_dim, true, false, k_pe_rows, no_scale>;
 
 // A group of threads fills `width` columns of a tile, from its column `first`, with a cache's from `first_column`, and
 // with zeros where there is nothing. Eight threads share a row. Each fetches `dequantise_batch` chunks before it
@@ -186,7 +198,7 @@ INLINE void dequantise_tile(const Arguments& arguments, const WorkItem& item, in
       chunks[pass][slab].template fetch<Cache::is_aligned>(cache, sources[pass], column_in(slab), exists);
       for_each<8>([&](int i) {
         const float scale = Cache::scale(arguments, item, keys[pass], column_in(slab) | i);
-        scales[pass][slab][i] = exists ? scale : 0;  // That of a missing key may be NaN.
+        scales[pass][slab][i] = exists || !Cache::has_scale ? scale : 0;  // That of a missing key may be NaN.
       });
     });
 

@@ -42,6 +42,7 @@ INLINE i64 block_index() { return i64(blockIdx.y) * gridDim.x + blockIdx.x; }
 
 INLINE void block_barrier() { __syncthreads(); }
 INLINE void warp_barrier() { __syncwarp(); }
+INLINE void warpgroup_barrier() { asm volatile("bar.sync %0, 128;" ::"r"(4 + threadIdx.x / 128) : "memory"); }
 
 // Programmatic dependent launch (PDL): from sm_90, the next step may start once all blocks of this one have said so.
 INLINE void pdl_launch_dependents() {
@@ -72,6 +73,13 @@ INLINE int count_lanes(LaneMask lanes) { return __popc(lanes); }
 template <class T>
 INLINE T shuffle(T value, int lane) {
   return __shfl_sync(all_lanes, value, lane);
+}
+
+// Lane 0's value, on which the compiler then knows that all lanes agree. One branch that it takes to be divergent, with
+// a shuffle or a barrier inside, costs a warp its uniform registers, and so several instructions for each wgmma.
+template <class T>
+INLINE T uniform(T value) {
+  return shuffle(value, 0);
 }
 
 template <class T>

@@ -1,11 +1,13 @@
 // The online softmax, from the products of queries and keys to weights, in the register layout that mma.sync and wgmma
 // share.
-// Needs: after_dropout, from_lane, is_sparse, keys_stay_e4m3, load_mask_key, logit_core, logit_factor, mask, MaskKey,
-// OperandFormat, rescale_threshold, Row, Sequence, uses_softmax.
+// Needs: after_dropout, folds_head_k_scale, folds_head_v_scale, from_lane, is_sparse, keys_stay_e4m3, load_mask_key,
+// logit_core, logit_factor, logit_is_product, mask, MaskKey, OperandFormat, rescale_threshold, Row, scales_each_output,
+// Sequence, skips_zero_biases, unbiased_core, unbiased_factor, uses_softmax, values_stay_e4m3.
 
 #pragma once
 
 #include "cuda/dequantise.cuh"
+#include "cuda/staged_terms.cuh"
 #include "gpu/attention/online_softmax.h"
 
 // A warp's matrix of sums. A thread holds two rows of every sixteen, and two columns of every eight.
@@ -38,6 +40,34 @@ struct Weights {
 
   Fragment blocks[rows / 16][keys / 16];
 };
+
+// The final state of a thread's rows.
+template <int rows>
+struct FinalRows {
+  // Calls `write(i, row_max, row_sum)` with each row `i` in turn as row 0 of the outputs. A scale for each element
+  // makes an epilogue so long that unrolling it would take most of a compile.
+  INLINE void for_each_row(auto& outputs, auto write) {
+#pragma unroll(scales_each_output ? 1 : rows / 8)
+    for (int row = 0; row < rows / 8; ++row) {
+      write(row, row_max[0], row_sum[0]);
+      for_each<rows / 8 - 1>([&](int i) {
+        row_max[i] = row_max[i + 1];
+        row_sum[i] = row_sum[i + 1];
+      });
+      outputs.each([&](int i, int j, float& value) { value = outputs(min(i + 1, rows / 8 - 1), j); });
+    }
+  }
+
+  float row_max[rows / 8], row_sum[rows / 8];
+};
+
+// A scale of V that is the same for every key is applied once, to the outputs.
+template <class Outputs>
+INLINE void apply_head_v_scale(const Arguments& arguments, const WorkItem& item, Outputs& outputs) {
+  if constexpr (!folds_head_v_scale) return;
+  const float scale = ValueCache::scale(arguments, item, 0, 0);
+  outputs.each([&](int, int, float& value) { value *= scale; });
+}
 
 // What brings a warp's earlier outputs to its new row maxima.
 template <int rows>
@@ -86,21 +116,25 @@ class WarpSoftmax {
   using Scores = WarpMatrix<rows, keys>;
   static constexpr int thread_rows = Scores::thread_rows;
 
-  INLINE WarpSoftmax(const Arguments& arguments, const WorkItem& item, int first_row)
-      : arguments_(arguments), item_(item), sequence_(item.tile.sequence) {
+  INLINE WarpSoftmax(const Arguments& arguments, const WorkItem& item, int first_row, u32 shared)
+      : staged(arguments, item, first_row, shared), arguments_(arguments), item_(item), sequence_(item.tile.sequence) {
 #pragma unroll
     for (int i = 0; i < thread_rows; ++i) {
       rows_[i] = item.row(arguments, first_row + Scores::row_of(i));
       row_max[i] = initial_row_max;
+      query_scales[i] = folds_head_k_scale ? KeyCache::scale(arguments, item, 0, 0) : 1;
     }
   }
 
-  // Turns products into weights. Every key of a `whole` tile exists; any other must be `masked`.
+  // Turns products into weights. Every key of a `whole` tile exists; any other must be `masked`. Its terms must
+  // have been staged.
   INLINE Rescaling<rows> weigh(Scores& scores, int first_position, bool masked, bool whole) {
     const ColumnKeys<keys> k_idx(arguments_, item_, first_position);
-    apply_score(scores, k_idx);
+    const bool is_unbiased = skips_zero_biases && !masked;
+    is_unbiased ? apply_unbiased_score(scores) : apply_score(scores, k_idx, first_position);
+    factor_ = (is_unbiased ? unbiased_factor(arguments_) : logit_factor(arguments_)) * log2_e;
     if (masked) {
-      apply_mask(scores, k_idx);
+      apply_mask(scores, k_idx, first_position);
       if (!whole) hide_missing_keys(scores, k_idx);
     }
     const Rescaling<rows> rescaling = uses_softmax ? exponentiate(scores) : Rescaling<rows>{};
@@ -109,26 +143,58 @@ class WarpSoftmax {
     return rescaling;
   }
 
+  INLINE FinalRows<rows> finish() const {
+    FinalRows<rows> totals;
+    for_each<thread_rows>([&](int i) {
+      totals.row_max[i] = row_max[i];
+      totals.row_sum[i] = warp_sum(row_sum[i], 4);
+    });
+    return totals;
+  }
+
   float row_max[thread_rows];
   float row_sum[thread_rows] = {};  // This thread's share.
-  float query_scales[thread_rows];  // With `keys_stay_e4m3`.
+  float query_scales[thread_rows];  // What the products still lack. They are positive with `keys_stay_e4m3`.
+  StagedTerms<rows, keys> staged;
 
  private:
-  INLINE void apply_score(Scores& scores, const ColumnKeys<keys>& k_idx) const {
-    scores.each([&](int i, int j, float& value) {
-      if constexpr (keys_stay_e4m3) value *= query_scales[i] * KeyCache::scale(arguments_, item_, k_idx[j], 0);
-      value = logit_core(arguments_, sequence_, rows_[i], k_idx[j], value);
+  static constexpr bool defers_query_scales = keys_stay_e4m3 && uses_softmax && logit_is_product;
+  static constexpr float large_score = 4096;
+  // Weights of up to 2^8 use the whole range of e4m3.
+  static constexpr int headroom = values_stay_e4m3 ? 8 : 0;
+
+  INLINE float product(int i, float unscaled) const {
+    return (keys_stay_e4m3 || folds_head_k_scale) && !defers_query_scales ? unscaled * query_scales[i] : unscaled;
+  }
+
+  INLINE void apply_unbiased_score(Scores& scores) const {
+    scores.each(
+        [&](int i, int, float& value) { value = unbiased_core(arguments_, sequence_, rows_[i], product(i, value)); });
+  }
+
+  INLINE void apply_score(Scores& scores, const ColumnKeys<keys>& k_idx, int first_position) const {
+    for_each<keys / 16>([&](int block) {
+      const auto terms = staged.of_score(first_position, block);
+      for_each<4, thread_rows>([&](int column, int i) {
+        const int j = 4 * block + column;
+        scores(i, j) =
+            logit_core(arguments_, sequence_, rows_[i], terms(i, column), k_idx[j], product(i, scores(i, j)));
+      });
     });
   }
 
-  INLINE void apply_mask(Scores& scores, const ColumnKeys<keys>& k_idx) const {
+  INLINE void apply_mask(Scores& scores, const ColumnKeys<keys>& k_idx, int first_position) const {
     MaskKey own[ColumnKeys<keys>::words];
     for_each<ColumnKeys<keys>::words>(
         [&](int word) { own[word] = load_mask_key(arguments_, sequence_, k_idx.of_lane(word)); });
-    for_each<Scores::thread_columns>([&](int j) {
-      const MaskKey key = from_lane(arguments_, own[j / 8], Scores::column_of(j) % 32);
-      for_each<thread_rows>([&](int i) {
-        if (!mask(arguments_, sequence_, rows_[i], key, k_idx[j])) scores(i, j) = hidden_score();
+    for_each<keys / 16>([&](int block) {
+      const auto terms = staged.of_mask(first_position, block);
+      for_each<4>([&](int column) {
+        const int j = 4 * block + column;
+        const MaskKey key = from_lane(arguments_, own[j / 8], Scores::column_of(j) % 32);
+        for_each<thread_rows>([&](int i) {
+          if (!mask(arguments_, sequence_, rows_[i], key, terms(i, column), k_idx[j])) scores(i, j) = hidden_score();
+        });
       });
     });
   }
@@ -145,17 +211,17 @@ class WarpSoftmax {
   }
 
   // What `apply_score` leaves out of scores in units of log2.
-  INLINE float deferred_scale() const { return logit_factor(arguments_) * log2_e; }
+  INLINE float deferred_scale(int i) const { return factor_ * (defers_query_scales ? query_scales[i] : 1); }
 
   // A fused multiply-add subtracts the rounded row max from a product that is not rounded. Where the row max is
   // huge, that difference alone would overflow a weight, so large scores are scaled first, and rounded alike. Returns
-  // the scale that remains to be applied: one for all rows, since there are no registers for more.
-  INLINE float round_large_scores(Scores& scores) const {
+  // whether they were.
+  INLINE bool round_large_scores(Scores& scores) const {
     bool is_large = false;
-    for (const float each : row_max) is_large |= fabsf(each) > 4096;
-    if (!warp_any(is_large)) return deferred_scale();
-    scores.each([&](int, int, float& value) { value = rounded_mul(value, deferred_scale()); });
-    return 1;
+    for (const float each : row_max) is_large |= fabsf(each) > large_score;
+    if (!warp_any(is_large)) return false;
+    scores.each([&](int i, int, float& value) { value = rounded_mul(value, deferred_scale(i)); });
+    return true;
   }
 
   INLINE Rescaling<rows> exponentiate(Scores& scores) {
@@ -165,15 +231,16 @@ class WarpSoftmax {
     Rescaling<rows> rescaling;
 #pragma unroll
     for (int i = 0; i < thread_rows; ++i) {
-      const float maximum = rounded_mul(warp_max(fmaxf(largest[i][0], largest[i][1]), 4), deferred_scale());
+      float maximum = rounded_mul(warp_max(fmaxf(largest[i][0], largest[i][1]), 4), deferred_scale(i));
+      if (headroom > 0 && fabsf(maximum) < large_score) maximum -= headroom;
       const float raised = maximum - row_max[i] > rescale_threshold ? maximum : row_max[i];
       rescaling.factors[i] = rescale_factor(row_max[i], raised);
       row_max[i] = raised;
       row_sum[i] *= rescaling.factors[i];
     }
-    const float scale = round_large_scores(scores);
+    const bool are_scaled = round_large_scores(scores);
     scores.each([&](int i, int, float& value) {
-      value = fast::exp2(fmaf(value, scale, -row_max[i]));
+      value = fast::exp2(fmaf(value, are_scaled ? 1 : deferred_scale(i), -row_max[i]));
       row_sum[i] += value;
     });
     return rescaling;
@@ -183,4 +250,5 @@ class WarpSoftmax {
   const WorkItem& item_;
   const Sequence& sequence_;
   Row rows_[thread_rows];
+  float factor_;  // Of the current tile.
 };

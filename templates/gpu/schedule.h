@@ -1,8 +1,13 @@
-// The schedule of split-KV (split-K, or flash-decoding). One block cuts the visible keys of every token tile into
-// splits of about equal length, from lengths that only the device knows. No atomics are involved, so the cut, and with
-// it every result, is repeatable. It also resets the counter that a persistent grid draws its work from.
-// Needs: counter_memory, draws_items, fixed_split_tiles, heads, is_scheduled, least_split_tiles, most_fixed_splits,
-// schedule_memory, token_tiles, wanted_splits.
+// The schedule of split-KV. One block lays the work of all token tiles end to end on a line, from lengths that only the
+// device knows. No atomics are involved, so the cut, and with it every result, is repeatable.
+//
+// As in stream-K, the blocks then cut that line into equal loads. A tile takes one step of it for its prologue and
+// epilogue, and one for every `step_tiles` of its visible key tiles. With `fixed_split_tiles`, a step is instead one
+// split, whose length is independent of the rest of the batch.
+//
+// This kernel also resets the counter that a persistent grid draws its work from.
+// Needs: counter_memory, draws_items, fixed_split_tiles, heads, is_scheduled, least_load, loads, most_fixed_splits,
+// step_tiles, token_tiles.
 
 #include "gpu/block.h"
 #include "gpu/work.h"
@@ -27,45 +32,43 @@ KERNEL(schedule) {
   if (draws_items(arguments) && thread_index() == 0) *reinterpret_cast<GLOBAL u64*>(counter_memory(arguments)) = 0;
   if (!is_scheduled(arguments)) return;
 
-  GLOBAL TileSchedule* records = reinterpret_cast<GLOBAL TileSchedule*>(schedule_memory(arguments));
+  GLOBAL TileSchedule* records = tile_schedules(arguments);
   const int first = int(token_tiles(arguments) * thread_index() / threads);
   const int last = int(token_tiles(arguments) * (thread_index() + 1) / threads);
 
-  i64 key_tiles = 0;
+  i64 steps = 0;
+  i64 slots = 0;
   for (int index = first; index < last; ++index) {
     const TokenTile tile = find_token_tile(arguments, index);
     int begin = tile.begin_tile();
     int end = tile.end_tile(arguments);
-    // How many tiles are found empty can depend on the rest of the batch.
-    if constexpr (fixed_split_tiles == 0) trim(arguments, tile, begin, end);
-    records[index].splits = tile.tokens > 0;
-    records[index].begin_tile = begin;
-    records[index].key_tiles = end - begin;
-    key_tiles += end - begin;
-  }
-
-  // A fixed length makes a sequence's cut independent of the rest of the batch.
-  const i64 wanted = wanted_splits(arguments);
-  const i64 even_length = max((block_scan(key_tiles, by_warp).total + wanted - 1) / wanted, i64(least_split_tiles));
-  const int length = fixed_split_tiles > 0 ? int(fixed_split_tiles) : int(min(even_length, i64(int_max)));
-  i64 splits = 0;
-  i64 slots = 0;
-  for (int index = first; index < last; ++index) {
+    int length;
+    if constexpr (fixed_split_tiles > 0) {
+      // Not trimmed: how many tiles are found empty can depend on the rest of the batch.
+      length = max(min(ceil_div(end - begin, fixed_split_tiles), most_fixed_splits), 1);
+    } else {
+      trim(arguments, tile, begin, end);
+      length = 1 + ceil_div(end - begin, int(step_tiles(arguments)));
+    }
+    if (tile.tokens == 0) length = 0;
     GLOBAL TileSchedule& record = records[index];
-    // Rounding mostly down keeps equal sequences from spilling into one more wave of blocks.
-    const int count = fixed_split_tiles > 0 ? min(ceil_div(record.key_tiles, length), most_fixed_splits)
-                                            : (record.key_tiles + length / 4) / length;
-    record.splits *= max(count, 1);
-    splits += record.splits;
-    slots += record.splits > 1 ? record.splits : 0;
-  }
-  splits = block_scan(splits, by_warp).before;
-  slots = block_scan(slots, by_warp).before;
-  for (int index = first; index < last; ++index) {
-    GLOBAL TileSchedule& record = records[index];
-    record.first_split = int(splits);
+    record.start = int(steps);
+    record.length = length;
     record.first_slot = int(slots);
-    splits += record.splits;
-    slots += record.splits > 1 ? record.splits : 0;
+    record.begin_tile = begin;
+    record.key_tiles = end - begin;
+    steps += length;
+    slots += length > 1 ? length : 0;
+  }
+  const Scan line = block_scan(steps, by_warp);
+  if (thread_index() == 0) {
+    const i64 even_length = (line.total * head_tiles + loads(arguments) - 1) / loads(arguments);
+    records[-1].start = int(line.total);
+    records[-1].length = max(int(even_length), int(least_load));
+  }
+  if constexpr (fixed_split_tiles > 0) slots = block_scan(slots, by_warp).before;
+  for (int index = first; index < last; ++index) {
+    records[index].start += int(line.before);
+    records[index].first_slot += int(slots);
   }
 }

@@ -34,11 +34,8 @@ INLINE void drop_weights(constant Arguments& arguments, const thread WorkItem& i
   }
 }
 
-KERNEL(simdgroup_attention) {
-  threadgroup Quad slice[slice_quads];
-  threadgroup float2 exchange[exchange_pairs];
-  const WorkItem item(arguments, block_index());
-  if (item.is_idle()) return;
+INLINE void attend(constant Arguments& arguments, const thread WorkItem& item, threadgroup Quad* slice,
+                   threadgroup float2* exchange) {
   QueryMatrices queries;
   queries.load(arguments, item, 0);
   OutputMatrices outputs, totals;
@@ -66,4 +63,14 @@ KERNEL(simdgroup_attention) {
   carry();
   for_each<row_blocks>(
       [&](int m) { totals.write(arguments, item, m, total_states[m].row_max, sum_over_row(total_states[m].row_sum)); });
+}
+
+KERNEL(simdgroup_attention) {
+  threadgroup Quad slice[slice_quads];
+  threadgroup float2 exchange[exchange_pairs];
+  WorkItem item(arguments, block_index());
+  if (item.is_idle()) return;
+  do {
+    attend(arguments, item, slice, exchange);
+  } while (next_item(arguments, item));
 }

@@ -102,12 +102,8 @@ INLINE float weigh_row(constant Arguments& arguments, const thread WorkItem& ite
   return factor;
 }
 
-KERNEL(tensor_attention) {
-  threadgroup Quad slice[slice_quads];
-  threadgroup float boards[warps][16 * board_pitch];
-  const WorkItem item(arguments, block_index());
-  if (item.is_idle()) return;
-  const Board board(boards[warp_index()], lane_index());
+INLINE void attend(constant Arguments& arguments, const thread WorkItem& item, threadgroup Quad* slice,
+                   const Board board) {
   const int r = 16 * warp_index() + board.row();
 
   using Mode = ops::matmul2d_descriptor::mode;
@@ -180,4 +176,14 @@ KERNEL(tensor_attention) {
         output.store(d + column, board.own()[column]);
     });
   }
+}
+
+KERNEL(tensor_attention) {
+  threadgroup Quad slice[slice_quads];
+  threadgroup float boards[warps][16 * board_pitch];
+  WorkItem item(arguments, block_index());
+  if (item.is_idle()) return;
+  do {
+    attend(arguments, item, slice, Board(boards[warp_index()], lane_index()));
+  } while (next_item(arguments, item));
 }

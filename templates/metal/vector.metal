@@ -160,10 +160,7 @@ class VectorAttention {
   float4 totals_[tile_rows][value_quads] = {};
 };
 
-KERNEL(vector_attention) {
-  threadgroup JoinedRow joined[warps];
-  const WorkItem item(arguments, block_index());
-  if (item.is_idle()) return;
+INLINE void attend(constant Arguments& arguments, const thread WorkItem& item, threadgroup JoinedRow* joined) {
   VectorAttention attention(arguments, item);
   CarrySchedule schedule;
   KeyWalk walk(arguments, item);
@@ -173,4 +170,13 @@ KERNEL(vector_attention) {
   }
   attention.carry();
   attention.write(arguments, item, joined);
+}
+
+KERNEL(vector_attention) {
+  threadgroup JoinedRow joined[warps];
+  WorkItem item(arguments, block_index());
+  if (item.is_idle()) return;
+  do {
+    attend(arguments, item, joined);
+  } while (next_item(arguments, item));
 }

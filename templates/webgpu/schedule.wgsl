@@ -1,30 +1,21 @@
-// The schedule of split-KV. One workgroup cuts the visible keys of every token tile into splits of about equal length,
-// from lengths that only the device knows. It uses no atomics, so the cut, and with it every result, is repeatable.
-// Needs: fixed_split_tiles, heads, least_split_tiles, most_fixed_splits, schedule_fields, schedule_memory, token_tiles,
-// wanted_splits.
+// The schedule of split-KV. One workgroup lays the work of all token tiles end to end on a line, as gpu/schedule.h does
+// and describes.
+// Needs: fixed_split_tiles, heads, least_load, loads, most_fixed_splits, schedule_fields, schedule_memory, step_tiles,
+// token_tiles.
 
 #include "webgpu/work.wgsl"
 
-// A total that reaches this is far beyond the key tiles of any one sequence, which is all that matters of it.
-fn saturating_add(x: vec2i, y: vec2i) -> vec2i { return min(x + y, vec2i(0x3fffffff)); }
-
 var<workgroup> running: array<vec2i, threads>;
 
-// The sum of `value` over the threads before this one, and over all.
-struct Sums {
-  before: vec2i,
-  total: vec2i,
-}
-
-fn sum_over_threads(thread: i32, value: vec2i) -> Sums {
+fn sum_before(thread: i32, value: vec2i) -> vec2i {
   var sum = value;
-  for (var distance = 1; distance <= threads; distance *= 2) {
+  for (var distance = 1; distance < threads; distance *= 2) {
     workgroupBarrier();
     running[thread] = sum;
     workgroupBarrier();
-    if thread >= distance { sum = saturating_add(sum, running[thread - distance]); }
+    if thread >= distance { sum += running[thread - distance]; }
   }
-  return Sums(sum - value, running[threads - 1]);
+  return sum - value;
 }
 
 // Drops empty tiles from both ends by galloping: the stride doubles after an empty range, and halves after any other.
@@ -43,47 +34,40 @@ fn trimmed(keys: Range) -> Range {
 }
 
 fn record(token_tile: i32, field: i32, value: i32) {
-  workspace[schedule_memory() + token_tile * schedule_fields + field] = u32(value);
+  workspace[schedule_memory() + (token_tile + 1) * schedule_fields + field] = u32(value);
 }
 
-fn splits_and_slots(splits: i32) -> vec2i { return vec2i(splits, select(0, splits, splits > 1)); }
+fn steps_and_slots(length: i32) -> vec2i { return vec2i(length, select(0, length, length > 1)); }
 
 fn run(workgroup: i32, thread: i32) {
   let first = share_of(token_tiles(), thread, threads);
   let last = share_of(token_tiles(), thread + 1, threads);
 
-  var key_tiles = vec2i();  // Divided by the splits wanted, and the remainder: the plain sum could overflow.
-  for (var index = first; index < last; index++) {
-    enter_token_tile(index);
-    var keys = all_key_tiles();
-    // How many tiles are found empty can depend on the rest of the batch.
-    if fixed_split_tiles == 0 { keys = trimmed(keys); }
-    let length = keys.end - keys.begin;
-    record(index, splits_field, i32(tile.tokens > 0));
-    record(index, begin_field, keys.begin);
-    record(index, length_field, length);
-    key_tiles = saturating_add(key_tiles, vec2i(quotient(length, wanted_splits()), remainder(length, wanted_splits())));
-  }
-  let total = sum_over_threads(thread, key_tiles).total;
-  let even_length = max(total.x + ceil_div(total.y, wanted_splits()), least_split_tiles);
-
   var counts = vec2i();
   for (var index = first; index < last; index++) {
+    enter_token_tile(index);
 #if fixed_split_tiles
-    // A fixed split length makes a sequence's cut independent of the rest of the batch.
-    let wanted = min(ceil_div(scheduled(index, length_field), fixed_split_tiles), most_fixed_splits);
+    // Not trimmed: how many tiles are found empty can depend on the rest of the batch.
+    let keys = all_key_tiles();
+    let steps = clamp(ceil_div(keys.end - keys.begin, fixed_split_tiles), 1, most_fixed_splits);
 #else
-    // Rounding mostly down keeps equal sequences from spilling into one more wave of workgroups.
-    let wanted = quotient(scheduled(index, length_field) + even_length / 4, even_length);
+    let keys = trimmed(all_key_tiles());
+    let steps = 1 + ceil_div(keys.end - keys.begin, step_tiles());
 #end
-    let splits = scheduled(index, splits_field) * max(wanted, 1);
-    record(index, splits_field, splits);
-    counts += splits_and_slots(splits);
+    let length = select(0, steps, tile.tokens > 0);
+    record(index, length_field, length);
+    record(index, begin_tile_field, keys.begin);
+    record(index, key_tiles_field, keys.end - keys.begin);
+    counts += steps_and_slots(length);
   }
-  counts = sum_over_threads(thread, counts).before;
+  counts = sum_before(thread, counts);
   for (var index = first; index < last; index++) {
-    record(index, first_split_field, counts.x);
+    record(index, start_field, counts.x);
     record(index, first_slot_field, counts.y);
-    counts += splits_and_slots(scheduled(index, splits_field));
+    counts += steps_and_slots(scheduled(index, length_field));
+  }
+  if thread == threads - 1 {
+    record(-1, start_field, counts.x);
+    record(-1, length_field, max(ceil_div(counts.x * head_tiles, loads()), least_load));
   }
 }

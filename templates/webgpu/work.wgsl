@@ -1,8 +1,8 @@
 // Work distribution for a workgroup that owns a tile of query rows, and walks their keys or one split of them. Under
 // GQA a tile packs the heads that share a KV head.
-// Needs: classify_tile, heads, is_batch_invariant, is_scheduled, is_sparse, least_span, list_length, listed_begin,
-// listed_block, listed_end, load_row, most_span, Row, schedule_fields, schedule_memory, tile_heads, tile_keys,
-// tile_tokens, token_tiles.
+// Needs: classify_tile, fixed_split_tiles, heads, is_batch_invariant, is_scheduled, is_sparse, least_span, list_length,
+// listed_begin, listed_block, listed_end, load_row, most_span, Row, schedule_fields, schedule_memory, step_tiles,
+// tile_heads, tile_keys, tile_tokens, token_tiles.
 
 #include "webgpu/tile_walk.wgsl"
 
@@ -71,16 +71,16 @@ fn classify(h_lo: i32, h_hi: i32, keys: Range) -> i32 {
 #end
 }
 
-// The fields that the schedule step records of each token tile. Its splits are consecutive among all splits.
-const first_split_field = 0;
-const splits_field = 1;
-const first_slot_field = 2;  // Among the partial results, if there are several splits.
-const begin_field = 3;
-const length_field = 4;
-const_assert length_field + 1 == schedule_fields;
+// The fields that the schedule step records of each token tile. Their work lies end to end on a line: see schedule.wgsl. Tile -1 has the end of that line as its start, and the length of a load.
+const start_field = 0;
+const length_field = 1;
+const first_slot_field = 2;  // Among the partial results, if there are several splits of a fixed length.
+const begin_tile_field = 3;
+const key_tiles_field = 4;
+const_assert key_tiles_field + 1 == schedule_fields;
 
 fn scheduled(token_tile: i32, field: i32) -> i32 {
-  return i32(workspace[schedule_memory() + token_tile * schedule_fields + field]);
+  return i32(workspace[schedule_memory() + (token_tile + 1) * schedule_fields + field]);
 }
 
 // A workgroup's heads of `tile`, and its share of the keys.
@@ -90,6 +90,7 @@ struct WorkItem {
   splits: i32,
   first_slot: i32,
   keys: Range,
+  next_step: i32,  // On the line, if the load goes on.
 }
 var<private> item: WorkItem;
 
@@ -100,28 +101,73 @@ fn share_of(length: i32, split: i32, splits: i32) -> i32 {
   return quotient(length, splits) * split + quotient(remainder(length, splits) * split, splits);
 }
 
-// Sets `sequence`, `tile` and `item`. Returns the number of splits, or 0 if the workgroup has nothing to do.
-fn enter_work_item(workgroup: i32, thread: i32) -> i32 {
-  let split_index = quotient(workgroup, head_tiles);
-  item = WorkItem(remainder(workgroup, head_tiles) * tile_heads, 0, 1, 0, Range(0, int_max));
-  var index = token_tiles() - 1 - split_index;  // The last tiles see the most keys, so they start first.
-  if is_scheduled() != 0 {
-    index = 0;
-    for (var end = token_tiles(); index + 1 < end;) {
-      let middle = index + ((end - index) >> 1);
-      if scheduled(middle, first_split_field) <= split_index { index = middle; } else { end = middle; }
-    }
-    item.split = split_index - scheduled(index, first_split_field);
-    item.splits = scheduled(index, splits_field);
-    item.first_slot = scheduled(index, first_slot_field);
-    let begin = scheduled(index, begin_field);
-    let length = scheduled(index, length_field);
-    item.keys = Range(begin + share_of(length, item.split, item.splits),
-                      begin + share_of(length, item.split + 1, item.splits));
+fn token_tile_at(step: i32) -> i32 {
+  var index = 0;
+  for (var end = token_tiles(); index + 1 < end;) {
+    let middle = index + ((end - index) >> 1);
+    if scheduled(middle, start_field) <= step { index = middle; } else { end = middle; }
   }
+  return index;
+}
+
+// `assign_split` sets `item`, and returns its token tile. `slot_of` places one of its splits among the partial results.
+#if fixed_split_tiles
+fn assign_split(workgroup: i32, next_step: i32) -> i32 {
+  let step = quotient(workgroup, head_tiles);
+  let index = token_tile_at(step);
+  item.split = step - scheduled(index, start_field);
+  item.splits = scheduled(index, length_field);
+  item.first_slot = scheduled(index, first_slot_field);
+  let begin = scheduled(index, begin_tile_field);
+  let tiles = scheduled(index, key_tiles_field);
+  item.keys =
+      Range(begin + share_of(tiles, item.split, item.splits), begin + share_of(tiles, item.split + 1, item.splits));
+  return index;
+}
+
+fn slot_of(split: i32) -> i32 { return (item.first_slot + split) * head_tiles + quotient(item.first_head, tile_heads); }
+#else
+// The line is repeated for each head tile. This takes the part of the load that belongs to the tile at `next_step`.
+fn assign_split(load: i32, next_step: i32) -> i32 {
+  let line = scheduled(-1, start_field);
+  let length = scheduled(-1, length_field);
+  let begin = load * length;
+  let end = min(begin + length, line * head_tiles);
+  let step = max(begin, next_step);
+  let index = token_tile_at(remainder(step, line));
+  let keys_begin = step - remainder(step, line) + scheduled(index, start_field) + 1;
+  let keys_end = keys_begin + scheduled(index, length_field) - 1;
+  let first_load = quotient(min(keys_begin, keys_end - 1), length);
+  let splits = select(0, quotient(keys_end - 1, length) - first_load + 1, step < end && first_load <= load);
+  let first_tile = scheduled(index, begin_tile_field);
+  let keys = Range(first_tile + max(begin - keys_begin, 0) * step_tiles(),
+                   first_tile + min((min(end, keys_end) - keys_begin) * step_tiles(), scheduled(index, key_tiles_field)));
+  item = WorkItem(quotient(step, line) * tile_heads, max(load - first_load, 0), splits, 2 * first_load, keys,
+                  select(0, keys_end, keys_end < end));
+  return index;
+}
+
+// A load has one for each of its ends.
+fn slot_of(split: i32) -> i32 { return item.first_slot + 2 * split + i32(split == 0); }
+#end
+
+// What all threads of a workgroup agree on. With no `splits`, it has nothing to do.
+struct Entered {
+  splits: i32,
+  split: i32,
+  next_step: i32,  // If this is not 0, another item follows.
+}
+
+// Sets `sequence`, `tile` and `item`. A workgroup's first item has a `next_step` of 0.
+fn enter_work_item(workgroup: i32, thread: i32, next_step: i32) -> Entered {
+  item = WorkItem(remainder(workgroup, head_tiles) * tile_heads, 0, 1, 0, Range(0, int_max), 0);
+  var index = token_tiles() - 1 - quotient(workgroup, head_tiles);  // The last tiles see the most keys, so they start first.
+  if is_scheduled() != 0 { index = assign_split(workgroup, next_step); }
   enter_token_tile(index);
   item.keys = Range(max(item.keys.begin, all_key_tiles().begin), min(item.keys.end, all_key_tiles().end));
-  return agree(thread, vec4i(select(0, item.splits, item.split < item.splits && tile.tokens > 0))).x;
+  let splits = select(0, item.splits, item.split < item.splits && tile.tokens > 0);
+  let agreed = agree(thread, vec4i(splits, item.split, item.next_step, 0));
+  return Entered(agreed.x, agreed.y, agreed.z);
 }
 
 // Row `r` is token `r / tile_heads` and head `r % tile_heads` of the work item.

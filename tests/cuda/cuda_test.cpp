@@ -68,7 +68,7 @@ int occurrences(std::string_view part, std::string_view text) {
 
 /// Where ptxas cannot prove that accumulators are left alone in flight, it waits after every product.
 bool is_serialised(std::string_view code) {
-  const int products = occurrences("HGMMA", code);
+  const int products = occurrences("GMMA", code);
   REQUIRE(products > 0);
   return 2 * occurrences("WARPGROUP.DEPBAR", code) > products;
 }
@@ -77,8 +77,8 @@ bool is_serialised(std::string_view code) {
 bool moves_its_descriptors(std::string_view code) {
   int moved = 0;
   std::size_t next = 0;
-  for (std::size_t at = code.find("HGMMA"); at != std::string_view::npos; at = next) {
-    next = code.find("HGMMA", at + 1);
+  for (std::size_t at = code.find("GMMA"); at != std::string_view::npos; at = next) {
+    next = code.find("GMMA", at + 1);
     const std::string_view between = code.substr(at, next - at);
     const bool ends_its_group = between.substr(0, between.find(';')).find("gsb0") != std::string_view::npos;
     if (!ends_its_group) moved += occurrences("R2UR", between);
@@ -110,7 +110,12 @@ std::vector<Benchmark> benchmarks() {
           {"window-softcap", {}, "", Phase::prefill, "wgmma"},
           {"documents", {}, "", Phase::prefill, "wgmma"},
           {"causal", {{"dtype", "f32"}, {"kv_dtype", "f16"}}, "", Phase::prefill, "wgmma"},
+          {"additive-mask", {}, "", Phase::prefill, "wgmma"},
+          {"t5", {}, "", Phase::prefill, "wgmma"},
+          {"causal", {{"kv_dtype", "q8_0"}}, "", Phase::prefill, "wgmma"},
+          {"causal", {{"kv_dtype", "e4m3"}, {"compute", "e4m3"}}, "", Phase::prefill, "wgmma"},
           {"causal", paged, "", Phase::decode, ""},
+          {"causal", {{"kv_layout", "paged"}, {"kv_dtype", "e4m3"}}, "", Phase::decode, "mma"},
           {"deepseek-v3-mla", paged, "heads=16", Phase::decode, "wgmma_wide"},
           {"deepseek-v3-mla", paged, "", Phase::decode, "wgmma_wide"}};
 }
@@ -156,6 +161,21 @@ TEST_CASE("the default configs of the benchmark shapes spill nothing") {
   }
 }
 
+TEST_CASE("no default config of a built-in spec spills on sm_80 or sm_90a") {
+  const std::vector<std::string> names = Spec::builtin_names();
+  // A quick run takes every eighth, on one architecture and in one phase.
+  for (std::size_t i = 3; i < names.size() + 3; i += static_cast<std::size_t>(rounds(8, 1))) {
+    for (std::size_t turn = i / 8; turn < i / 8 + static_cast<std::size_t>(rounds(1, 4)); ++turn) {
+      const Compiled compiled = compile_default(names[i % names.size()], {}, "", turn % 2 == 0 ? 90 : 80,
+                                                turn / 2 % 2 == 0 ? Phase::prefill : Phase::decode, false);
+      CHECK_MESSAGE(
+          occurrences(" 0 bytes spill stores", compiled.log) == occurrences("bytes spill stores", compiled.log),
+          compiled.description << "\n"
+                               << compiled.log);
+    }
+  }
+}
+
 TEST_CASE("on sm_90a, the benchmark shapes take wgmma, and ptxas keeps it as it was written") {
   for (const Benchmark& benchmark : benchmarks()) {
     const Compiled compiled = check_spills_nothing(benchmark, 90);
@@ -168,7 +188,8 @@ TEST_CASE("on sm_90a, the benchmark shapes take wgmma, and ptxas keeps it as it 
     CHECK_FALSE(is_serialised(code));
     CHECK_FALSE(moves_its_descriptors(code));
     // A thread has two rows and a quarter of the keys.
-    if (benchmark.phase == Phase::prefill) CHECK(overlapped_exponentials(code) >= compiled.config["tile_k"] / 2);
+    if (benchmark.phase == Phase::prefill && compiled.config["overlap"] == 1)
+      CHECK(overlapped_exponentials(code) >= compiled.config["tile_k"] / 2);
   }
 }
 

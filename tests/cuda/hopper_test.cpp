@@ -165,6 +165,7 @@ TEST_CASE_FIXTURE(Common, "head sizes") {
 
 TEST_CASE_FIXTURE(Common, "wide heads") {
   check({paged_latent,
+         {latent, latent_step + "heads=16", "turns=0", true},
          {latent, latent_step + "heads=16"},
          {latent + "dtype = bf16", latent_step + "heads=128"},
          {latent + "q_layout = ragged\nkv_layout = ragged", "q_len=40,kv_len=200,heads=4,kv_heads=1,head_dim=512"},
@@ -220,6 +221,22 @@ TEST_CASE_FIXTURE(Common, "quantised caches") {
          {f16 + "kv_dtype = e4m3\nk_scale = 0.5\nv_scale = 1 + d / 64", step + "head_dim=128"},
          {f16 + "kv_dtype = e4m3\ncompute = e4m3", "q_len=45,kv_len=300,head_dim=128,heads=7,kv_heads=1"},
          {f16 + latent + "kv_dtype = e4m3", latent_step + "heads=16"}});
+}
+
+TEST_CASE_FIXTURE(Common, "products in e4m3") {
+  const std::string fp8 = "dtype = bf16\nkv_dtype = e4m3\ncompute = e4m3\n";
+  check({{fp8 + "k_scale = -0.5 - kv_h\nv_scale = 3", prompt + "head_dim=128", "", true},
+         {fp8 + paged + "score = 5 * tanh(s / 5)\nsink = 1", prompt + "head_dim=64,value_dim=48,page_size=8",
+          "tile_k=192"},
+         {fp8 + "kv_layout = ring\nk_scale = 1 + slot % 3", prompt + "head_dim=96", "overlap=0,q_in_registers=1"},
+         {fp8 + "v_scale = 1 + slot % 3", prompt + "head_dim=256"}});
+}
+
+TEST_CASE("a long sum of e4m3 products keeps its last keys") {
+  const Workload workload = make("dtype = f16\nkv_dtype = e4m3\ncompute = e4m3\nscale = 0",
+                                 "q_len=16,kv_len=24000,heads=1,head_dim=32,value_dim=16", Lengths::equal);
+  fill(workload.inputs.at("v"), [](std::int64_t) { return 1; });
+  check(workload, "split=0");
 }
 
 TEST_CASE_FIXTURE(Common, "queries of another type than the cache") {

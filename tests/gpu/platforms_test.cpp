@@ -4,28 +4,15 @@
 
 #include <doctest/doctest.h>
 
-#include "generator/cuda/families.h"
 #include "generator/gpu/portable.h"
-#include "generator/metal/families.h"
-#include "generator/webgpu/families.h"
 #include "simple_family.h"
 #include "support/errors.h"
-#include "tests/support/helpers.h"
+#include "tests/gpu/platform.h"
 #include "tests/support/programs.h"
 #include "tuner/reference/scorer.h"
 
 namespace attnjit::test {
 namespace {
-
-const gpu::Platform& platform() {
-  const Target::Api api = device().state()->backend->target().api;
-  REQUIRE(api != Target::Api::cpu);
-  return api == Target::Api::cuda    ? cuda::platform()
-         : api == Target::Api::metal ? metal::platform()
-                                     : webgpu::platform();
-}
-
-bool is_wgsl() { return &platform() == &webgpu::platform(); }
 
 // These sum `score` at `s = 1` over the rows that see a key, which is the shape of a pass that computes dK and dV.
 

@@ -24,6 +24,7 @@ FAMILIES = {
 }
 OTHERS = [
     ["deepseek-v3-mla", "--target", "cuda:sm_90a"],
+    ["deepseek-v3-mla", "--target", "cuda:sm_90a", "--config", "turns=0"],
     ["minimax-m3-indexer", "--target", "cuda:sm_80", "--family", "indexer"],
     [*RICH, "-Dkv_layout=paged", "-Dq_layout=ragged", "--target", "wgsl"],
     ["deepseek-v32-mla", "--target", "wgsl"],

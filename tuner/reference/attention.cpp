@@ -3,6 +3,7 @@
 
 #include "generator/analysis/mask_analysis.h"
 #include "support/arithmetic.h"
+#include "support/elements.h"
 #include "tuner/reference/dropout.h"
 #include "tuner/reference/kinds.h"
 #include "tuner/reference/scorer.h"
@@ -35,10 +36,23 @@ void sparsemax(Vector& scores) {
   for (double& score : scores) score = std::max(score - threshold, 0.0);
 }
 
+void round_to_e4m3(Vector& row) {
+  constexpr double largest_e4m3 = 448;
+  double largest = 0;
+  for (const double value : row) largest = std::max(largest, std::abs(value));
+  if (largest == 0 || std::isinf(largest)) return;
+  for (double& value : row) {
+    std::byte stored{};
+    write_element(DType::e4m3, &stored, value / largest * largest_e4m3);
+    value = read_element(DType::e4m3, &stored) / largest_e4m3 * largest;
+  }
+}
+
 class Attention final : public Reference {
  public:
-  explicit Attention(const HostBinding& host)
-      : host_(&host),
+  Attention(const HostBinding& host, bool is_e4m3)
+      : is_e4m3_(is_e4m3),
+        host_(&host),
         problem_(&host.problem()),
         scorer_(host),
         dropout_(host),
@@ -58,8 +72,10 @@ class Attention final : public Reference {
     Expectation out{"out", position_in(problem_->operand("out"), outer, token, head),
                     Vector(static_cast<std::size_t>(problem_->geometry.value_dim))};
     double lse = -infinity;
-    if (const auto query = scorer_.query(outer, token, head))
+    if (auto query = scorer_.query(outer, token, head)) {
+      if (is_e4m3_) round_to_e4m3(query->vector);
       lse = attend(*query, keys_to_visit(*query, outer, token), out);
+    }
     if (problem_->modes().normalize != Normalize::softmax) return {out};
     const double leeway = std::isinf(out.magnitude) ? infinity : 0;
     return {out, {"lse", position_in(problem_->operand("lse"), outer, token, head), {lse}, leeway}};
@@ -116,6 +132,7 @@ class Attention final : public Reference {
         normalize == Normalize::softmax ? softmax(weights, sink_ ? (*sink_)(query.variables) : -infinity) : 0;
     if (normalize == Normalize::sparsemax) sparsemax(weights);
     if (keys.empty()) return lse;
+    if (is_e4m3_) round_to_e4m3(weights);
 
     Vector scales(out.values.size(), dropout_.scale(query.variables));
     out_scale_.multiply(scales, query.variables);
@@ -133,6 +150,7 @@ class Attention final : public Reference {
     return lse;
   }
 
+  bool is_e4m3_;
   const HostBinding* host_;
   const Problem* problem_;
   Scorer scorer_;
@@ -143,6 +161,10 @@ class Attention final : public Reference {
 
 }  // namespace
 
-std::unique_ptr<Reference> attention(const HostBinding& host) { return std::make_unique<Attention>(host); }
+std::unique_ptr<Reference> attention(const HostBinding& host) { return std::make_unique<Attention>(host, false); }
+
+std::unique_ptr<Reference> attention_in_e4m3(const HostBinding& host) {
+  return std::make_unique<Attention>(host, true);
+}
 
 }  // namespace attnjit::reference

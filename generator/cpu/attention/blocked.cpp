@@ -17,9 +17,7 @@ namespace {
 
 struct Blocking : AttentionShape {
   Blocking(const Request& request, const Config& config)
-      : AttentionShape(request.problem, config),
-        products(Products::of(config)),
-        block(request.target, config["panel"]) {
+      : AttentionShape(request, config), products(Products::of(config)), block(request.target, config["panel"]) {
     classified_tokens = std::max(static_cast<int>(attnjit::ceil_div(block.rows, tile.heads)), (tile.tokens + 1) / 2);
   }
 
@@ -279,7 +277,7 @@ class BlockedFamily final : public AttentionFamily<Blocking, BlockedAlgorithm> {
   }
 
   std::string config_objection(const Request& request, const Config& config) const override {
-    return token_order(request.problem, config).objection();
+    return token_order(request, config).objection();
   }
 
   /// Cycles for one row and one key.
@@ -309,9 +307,9 @@ class BlockedFamily final : public AttentionFamily<Blocking, BlockedAlgorithm> {
     if (request.phase == Phase::decode) return 1;
     const bool is_natural = blocking.order.is_natural();
     const int grain = is_natural ? mask_grain(request.problem) : TokenOrder::grain;
-    const auto straddling = [&](int side, double factor) { return grain % side == 0 ? 1 : factor; };
-    const double share = straddling(blocking.tile.tokens, 1.25) * straddling(blocking.tile_keys, 1.1) *
-                         straddling(std::max(blocking.block.rows / blocking.tile.heads, 1), 1.05);
+    const int panel_tokens = std::max(blocking.block.rows / blocking.tile.heads, 1);
+    const double share =
+        straddling(grain, blocking.tile.tokens, blocking.tile_keys) * (grain % panel_tokens == 0 ? 1 : 1.05);
     // An order is swept only where it pays. Its windows are small: a panel's own size adds to the keys that it visits,
     // and an item loads a margin around its box.
     return is_natural ? share : share * (0.4 + blocking.block.rows / 400.0 + 8.0 / blocking.tile.rows());

@@ -86,11 +86,11 @@ class SplitPolicy {
 
 }  // namespace
 
-AttentionShape::AttentionShape(const Problem& problem, const Config& config)
-    : tile(rows_sharing_keys(problem, config["tile_q"])),
+AttentionShape::AttentionShape(const Request& request, const Config& config)
+    : tile(rows_sharing_keys(request.problem, config["tile_q"])),
       tile_keys(config["tile_k"]),
       classified_tokens(tile.tokens),
-      order(token_order(problem, config)),
+      order(token_order(request, config)),
       items_per_worker(config["split"]) {}
 
 Program build_split_kv(const Request& request, const std::string& name, const AttentionShape& shape,

@@ -9,7 +9,7 @@ namespace attnjit::cpu {
 
 struct AttentionShape {
   /// From the knobs `tile_q`, `tile_k` and `split`, and any `order_knobs`.
-  AttentionShape(const Problem& problem, const Config& config);
+  AttentionShape(const Request& request, const Config& config);
 
   /// Rows that share their keys: GQA packs the query heads of one KV head into a tile. It has one token if each has a
   /// list of its own, and whole groups for an indexer, which sums over them.

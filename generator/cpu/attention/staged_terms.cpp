@@ -8,32 +8,14 @@
 namespace attnjit::cpu {
 namespace {
 
-constexpr Uses key = uses(Var::k_idx);
 constexpr Uses computed = uses(Var::s, Var::grad);
 /// Beyond these, terms are computed where they are used.
 constexpr std::size_t most_terms = 16;
-
-/// Whether it takes longer than loading it would.
-bool is_costly(Expr term) {
-  const std::vector<Expr> nodes = schedule({term}, [](Expr node) { return !node.depends_on(key); });
-  const auto is_slow = [](Expr node) { return node->op == Op::load || node->op >= Op::exp; };
-  return nodes.size() > 5 || std::ranges::any_of(nodes, is_slow);
-}
 
 std::vector<Expr> costly(std::vector<Expr> terms) {
   std::erase_if(terms, [](Expr term) { return !is_costly(term); });
   terms.resize(std::min(terms.size(), most_terms));
   return terms;
-}
-
-/// The one axis whose index depends on the key, if that index rises by one with it.
-std::optional<std::size_t> axis_of_keys(Expr load) {
-  const auto follows_keys = [](Expr index) { return index.depends_on(key); };
-  if (load->op != Op::load || std::ranges::count_if(load->args, follows_keys) != 1) return std::nullopt;
-  const auto index = std::ranges::find_if(load->args, follows_keys);
-  const auto linear = linear_nodes({*index});
-  if (!linear.contains(*index) || linear.at(*index).k != 1) return std::nullopt;
-  return index - load->args.begin();
 }
 
 }  // namespace
@@ -44,7 +26,7 @@ StagedTerms::StagedTerms(Kernel& kernel, const WorkItem& item, int tile_keys, in
   for (const Expr term : costly(owned_terms(Along::queries, exprs))) by_key_.push_back(reserve(term, capacity_));
   // A sparse list's keys are in any order, and its tile has one token.
   if (item.tile.tokens == 1) return;
-  const std::vector<Expr> distances = costly(distance_terms({score}));
+  const std::vector<Expr> distances = costly(distance_terms(kernel.hooks(), score));
   for (const Expr term : distances)
     by_distance_.push_back(reserve(term, std::int64_t{tile_keys} * item.tile.heads + padded_rows + kernel.lanes()));
   const auto is_done = [&](Expr node) {

@@ -18,7 +18,7 @@ constexpr int prefetched_streams = 2;
 
 struct Streams : AttentionShape {
   Streams(const Request& request, const Config& config)
-      : AttentionShape(request.problem, config),
+      : AttentionShape(request, config),
         run(std::min(config["run"], request.target.lanes)),
         products(Products::of(config)),
         group(tile.heads) {

@@ -1,5 +1,5 @@
 // An indexer whose scores are on mma.sync. Heads are the rows, and each warp has 32 keys.
-// Needs: dequantises_keys, logit_core, logit_factor, pe_dim, Row, tile_heads, tile_keys.
+// Needs: block_rows, dequantises_keys, logit_core, logit_factor, pe_dim, Row, tile_heads, tile_keys.
 
 #include "cuda/sm80/block_loads.cuh"
 #include "cuda/softmax.cuh"
@@ -7,10 +7,9 @@
 
 class KeyTotals {
  public:
-  static constexpr int padded_heads = ceil_div(tile_heads, 16) * 16;
   static constexpr int row_bytes = ceil_div(depth, 64) * 128;
   struct alignas(16) Memory {
-    u8 queries[padded_heads * row_bytes];
+    u8 queries[block_rows * row_bytes];
     u8 keys[tile_keys * row_bytes];
   };
 
@@ -30,7 +29,7 @@ class KeyTotals {
     cp_async_wait_block<0>();
     float totals[Scores::thread_columns] = {};
 #pragma unroll 1
-    for (int first_row = 0; first_row < padded_heads; first_row += step_heads) add_heads(tile, first_row, totals);
+    for (int first_row = 0; first_row < block_rows; first_row += step_heads) add_heads(tile, first_row, totals);
     block_barrier();
     start(next);
 
@@ -45,7 +44,7 @@ class KeyTotals {
   }
 
  private:
-  static constexpr int step_heads = padded_heads % 32 == 0 ? 32 : 16;
+  static constexpr int step_heads = block_rows % 32 == 0 ? 32 : 16;
   using Scores = WarpMatrix<step_heads, 32>;
 
   INLINE void start(KeyTile tile) const {
@@ -74,19 +73,20 @@ class KeyTotals {
       for_each<Scores::thread_columns>([&](int j) {
         const int k_idx = tile.first() + first_key + Scores::column_of(j);
         const float logit =
-            logit_core(arguments_, item_.tile.sequence, row, k_idx, scores(i, j)) * logit_factor(arguments_);
-        if (tile_heads == padded_heads || r < tile_heads) totals[j] += logit;
+            logit_core(arguments_, item_.tile.sequence, row, {}, k_idx, scores(i, j)) * logit_factor(arguments_);
+        if (tile_heads == block_rows || r < tile_heads) totals[j] += logit;
       });
     }
   }
 
   const Arguments& arguments_;
   const WorkItem& item_;
-  SharedTile<padded_heads> queries_;
+  SharedTile<block_rows> queries_;
   SharedTile<tile_keys> keys_;
 };
 
-KERNEL(indexer_mma) {
+// Left to itself, ptxas would spill to make room for more blocks than shared memory has.
+extern "C" __global__ void __launch_bounds__(threads, 1) indexer_mma(const __grid_constant__ Arguments arguments) {
   DYNAMIC_SHARED(IndexerMemory<KeyTotals>, shared);
   SHARED_VARIABLE int by_warp[warps];
   run_indexer(arguments, shared, by_warp);

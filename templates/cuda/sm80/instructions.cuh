@@ -19,18 +19,31 @@ INLINE void cp_async(u32 target, const void* source, bool wanted) {
 #endif
 }
 
+INLINE void cp_async_word(u32 target, const void* source, bool wanted) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(target), "l"(source), "r"(wanted ? 4 : 0));
+#else
+  shared_at<u32>(target) = wanted ? __ldg(static_cast<const u32*>(source)) : 0;
+#endif
+}
+
 INLINE void cp_async_commit() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
 }
 
-// Returns when the copies of all threads have landed, but for the newest `pending` groups.
+// Returns when this thread's copies have landed, but for the newest `pending` groups.
 template <int pending>
-INLINE void cp_async_wait_block() {
+INLINE void cp_async_wait() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
 #endif
+}
+
+template <int pending>
+INLINE void cp_async_wait_block() {
+  cp_async_wait<pending>();
   block_barrier();
 }
 

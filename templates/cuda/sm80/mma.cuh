@@ -1,7 +1,7 @@
 // Attention on mma.sync. The warps of a block divide three things among them: the query rows; the keys of a tile, so
 // that the few rows of decoding still occupy several warps; and the columns of a V too wide for one warp's registers.
-// Needs: block_rows, column_warps, is_paged, key_slice, key_warps, occupancy, queries_in_registers, tile_keys,
-// value_dim, value_is_key, value_slice.
+// Needs: block_rows, column_warps, is_paged, key_slice, key_warps, occupancy, queries_in_registers, raw_key_pitch,
+// raw_value_pitch, tile_keys, value_dim, value_is_key, value_slice.
 
 #include "cuda/sm80/pipeline.cuh"
 #include "cuda/softmax.cuh"
@@ -20,11 +20,16 @@ static_assert(value_slice % (16 * column_warps) == 0);
 // One warp's part of the block's rows.
 class WarpAttention {
  public:
-  INLINE WarpAttention(const Arguments& arguments, const WorkItem& item, QueryTile queries)
+  INLINE WarpAttention(const Arguments& arguments, const WorkItem& item, const SlicePipeline& pipeline)
       : arguments_(arguments),
         item_(item),
-        queries_(queries.as_A(first_row())),
-        softmax_(arguments, item, first_row()) {
+        queries_(pipeline.queries().as_A(first_row())),
+        softmax_(arguments, item, first_row(), pipeline.queries().base) {
+    if constexpr (Staged::has_strips) {
+      start_strips(pipeline.tile());
+      cp_async_commit();
+      cp_async_wait<0>();
+    }
     if constexpr (queries_in_registers) {
 #pragma unroll
       for (int i = 0; i < row_blocks * (depth / 16); ++i)
@@ -33,6 +38,7 @@ class WarpAttention {
   }
 
   INLINE void attend(SlicePipeline& pipeline) {
+    softmax_.staged.cover_tile(pipeline.tile().first());
     Scores scores = {};
     Slice slice;
     unrolled<key_slices>([&](auto index) {
@@ -43,13 +49,18 @@ class WarpAttention {
     const KeyTile tile = pipeline.tile();
     const int first = tile.first() + first_key();
     const bool whole = all_keys_exist<16 * key_blocks>(arguments_, item_.tile.sequence, first);
+    if constexpr (Staged::has_strips) {
+      cp_async_wait<tile_slices - 1>();  // They joined the group of the next slice that was started.
+      warp_barrier();
+    }
     softmax_.weigh(scores, first, !tile.is_full() || (is_paged && !whole), whole).apply(outputs_);
     WarpWeights weights;
     weights.assign(scores);
+    if constexpr (Staged::has_strips) start_strips(pipeline.next_tile());
 
-    if constexpr (value_is_key) multiply_AB(slice, 0, value_columns, weights);
+    if constexpr (value_is_key) multiply_AB(slice, 0, value_columns, weights, first);
     unrolled<value_slices>([&](auto index) {
-      multiply_AB(pipeline.take<key_slices + index>(), index * value_slice, value_slice, weights);
+      multiply_AB(pipeline.take<key_slices + index>(), index * value_slice, value_slice, weights, first);
     });
   }
 
@@ -72,38 +83,43 @@ class WarpAttention {
     }
     block_barrier();
     if (key_warp() > 0) return;
-    for_each<key_warps - 1, thread_rows>([&](int partner, int i) {
-      const float* other = state_of(partner + 1, i);
-      const float joint = fmaxf(softmax_.row_max[i], other[0]);
-      const float own_factor = rescale_factor(softmax_.row_max[i], joint);
-      const float other_factor = rescale_factor(other[0], joint);
-      softmax_.row_max[i] = joint;
-      softmax_.row_sum[i] = softmax_.row_sum[i] * own_factor + other[32] * other_factor;
-      for_each<4 * column_blocks>(
-          [&](int j) { outputs_(i, j) = outputs_(i, j) * own_factor + other[32 * (j + 2)] * other_factor; });
-    });
+#pragma unroll 1
+    for (int partner = 1; partner < key_warps; ++partner)
+      for_each<thread_rows>([&](int i) {
+        const float* other = state_of(partner, i);
+        const float joint = fmaxf(softmax_.row_max[i], other[0]);
+        const float own_factor = rescale_factor(softmax_.row_max[i], joint);
+        const float other_factor = rescale_factor(other[0], joint);
+        softmax_.row_max[i] = joint;
+        softmax_.row_sum[i] = softmax_.row_sum[i] * own_factor + other[32] * other_factor;
+        for_each<4 * column_blocks>(
+            [&](int j) { outputs_(i, j) = outputs_(i, j) * own_factor + other[32 * (j + 2)] * other_factor; });
+      });
   }
 
   INLINE void write() {
     if (key_warp() > 0) return;
-#pragma unroll
-    for (int i = 0; i < thread_rows; ++i) {
-      const bool leader = lane_index() % 4 == 0 && column_warp() == 0;
-      write_row(arguments_, item_, row_of(i), softmax_.row_max[i], warp_sum(softmax_.row_sum[i], 4), leader,
-                [&](const auto& target) {
-                  for_each<column_blocks, 2>([&](int block, int half) {
-                    const int d = column_of(block) + 8 * half;
-                    if (d < value_dim)
-                      target.store_pair(d + lane_index() % 4 * 2, outputs_(i, 4 * block + 2 * half),
-                                        outputs_(i, 4 * block + 2 * half + 1));
-                  });
-                });
-    }
+    apply_head_v_scale(arguments_, item_, outputs_);
+    const bool leader = lane_index() % 4 == 0 && column_warp() == 0;
+    softmax_.finish().for_each_row(outputs_, [&](int i, float row_max, float row_sum) {
+      write_row(arguments_, item_, row_of(i), row_max, row_sum, leader, [&](const auto& target) {
+        for_each<column_blocks, 2>([&](int block, int half) {
+          if constexpr (raw_value_pitch > 0) {
+            const int d = column_of(block) + lane_index() % 4 * 4 + 2 * half;
+            if (d < value_dim) target.store_pair(d, outputs_(0, 4 * block + half), outputs_(0, 4 * block + half + 2));
+          } else if (const int d = column_of(block) + 8 * half; d < value_dim) {
+            const int j = 4 * block + 2 * half;
+            target.store_pair(d + lane_index() % 4 * 2, outputs_(0, j), outputs_(0, j + 1));
+          }
+        });
+      });
+    });
   }
 
  private:
   using Softmax = WarpSoftmax<16 * row_blocks, 16 * key_blocks>;
   using Scores = Softmax::Scores;
+  using Staged = decltype(Softmax::staged);
   using WarpWeights = Weights<16 * row_blocks, 16 * key_blocks>;
 
   static INLINE int key_warp() { return warp_index() % key_warps; }
@@ -115,6 +131,11 @@ class WarpAttention {
   static INLINE int row_of(int i) { return first_row() + Scores::row_of(i); }
   static INLINE int column_of(int block) { return 16 * (block * column_warps + column_warp()); }
 
+  INLINE void start_strips(KeyTile tile) const {
+    if (tile.exists()) softmax_.staged.start_strips(tile.first() + first_key(), !tile.is_full() || is_paged);
+  }
+
+  template <int pitch = raw_key_pitch>
   INLINE void multiply_ABt(Slice keys, int first_column, Scores& scores) const {
     const auto matrices = keys.as_Bt(first_key());
 #pragma unroll
@@ -127,19 +148,44 @@ class WarpAttention {
       }
 #pragma unroll
       for (int n = 0; n < key_blocks; ++n) {
-        const Fragment right = matrices.at(16 * n, column);
+        Fragment right;
+        if constexpr (pitch > 0) {
+          right = RawTile<KeyCache, pitch>{keys.base}.as_Bt(first_key() + 16 * n, column);
+        } else {
+          right = matrices.at(16 * n, column);
+        }
         for_each<row_blocks, 2>([&](int m, int half) { mma(scores.blocks[m][2 * n + half], queries[m], right, half); });
       }
     }
   }
 
-  INLINE void multiply_AB(Slice values, int first_column, int columns, const WarpWeights& weights) {
+  template <class Terms>
+  static INLINE Fragment raw_values(auto tile, const Terms& staged, int first_position, int n, int column) {
+    if constexpr (Terms::has_value_scales) {
+      const auto terms = staged.of_values(first_position, n);
+      return tile.as_B(first_key() + 16 * n, column, [&](int j) {
+        const auto [factor] = terms(0, j);
+        return factor;
+      });
+    } else {
+      return tile.as_B(first_key() + 16 * n, column);
+    }
+  }
+
+  template <int pitch = raw_value_pitch>
+  INLINE void multiply_AB(Slice values, int first_column, int columns, const WarpWeights& weights, int first_position) {
     const auto matrices = values.as_B(first_key(), column_of(0));
     for_each<key_blocks, column_blocks>([&](int n, int block) {
       const int column = 16 * block * column_warps - first_column;
       if (column < 0 || column >= columns) return;
       if (value_columns % (16 * column_warps) != 0 && column_of(block) >= value_columns) return;
-      const Fragment right = matrices.at(16 * n, column);
+      Fragment right;
+      if constexpr (pitch > 0) {
+        right = raw_values(RawTile<ValueCache, pitch>{values.base}, softmax_.staged, first_position, n,
+                           column + column_of(0));
+      } else {
+        right = matrices.at(16 * n, column);
+      }
       for_each<row_blocks, 2>(
           [&](int m, int half) { mma(outputs_.blocks[m][2 * block + half], weights.blocks[m][n], right, half); });
     });
@@ -160,12 +206,16 @@ extern "C" __global__ void __launch_bounds__(threads, occupancy) mma(const __gri
   WorkItem& item = *reinterpret_cast<WorkItem*>(item_bytes);
   pdl_wait();
   pdl_launch_dependents();
-  if (threadIdx.x == 0) item = WorkItem(arguments, block_index());
-  block_barrier();
-  if (item.is_idle()) return;
-  SlicePipeline pipeline(arguments, item, __cvta_generic_to_shared(shared_memory));
-  WarpAttention warp(arguments, item, pipeline.queries());
-  for (; pipeline.tile().exists(); pipeline.advance()) warp.attend(pipeline);
-  if constexpr (key_warps > 1) warp.join_key_warps(shared_memory);
-  warp.write();
+  if (threadIdx.x == 0) item = WorkItem({block_index(), 0});
+  for (;; block_barrier()) {
+    if (threadIdx.x == 0) item.advance(arguments);
+    block_barrier();
+    if (item.is_idle()) return;
+    SlicePipeline pipeline(arguments, item, __cvta_generic_to_shared(shared_memory));
+    WarpAttention warp(arguments, item, pipeline);
+    for (; pipeline.tile().exists(); pipeline.advance()) warp.attend(pipeline);
+    if constexpr (key_warps > 1) warp.join_key_warps(shared_memory);
+    warp.write();
+    if (item.is_last()) return;
+  }
 }

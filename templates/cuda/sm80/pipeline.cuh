@@ -1,11 +1,12 @@
 // The copies of the mma family. A key tile is consumed as a few slices of K's columns and then of V's. They pass
 // through a pipeline of `stages` slots, so that `stages - 1` slices are in flight while one is multiplied.
-// Needs: block_rows, dequantises_keys, dequantises_values, key_slice, pe_dim, stages, tile_keys, value_dim,
-// value_is_key, value_slice.
+// Needs: block_rows, dequantises_keys, dequantises_values, key_slice, pe_dim, raw_key_pitch, raw_value_pitch,
+// slot_bytes, staged_bytes, stages, tile_keys, value_dim, value_is_key, value_slice.
 
 #pragma once
 
 #include "cuda/sm80/block_loads.cuh"
+#include "cuda/sm80/raw_tile.cuh"
 
 constexpr int value_columns = ceil_div(value_dim, 16) * 16;
 constexpr int key_slices = ceil_div(depth, key_slice);
@@ -17,8 +18,11 @@ static_assert(key_slice % 64 == 0 && value_slice % 64 == 0 && stages >= 2);
 using QueryTile = SharedTile<block_rows>;
 using Slice = SharedTile<tile_keys>;
 constexpr int query_bytes = ceil_div(depth, 64) * QueryTile::slab_bytes;
-constexpr int slot_bytes = (value_is_key || key_slice > value_slice ? key_slice : value_slice) / 64 * Slice::slab_bytes;
-static_assert(query_bytes + stages * slot_bytes <= shared_bytes);
+static_assert(query_bytes + stages * slot_bytes + staged_bytes <= shared_bytes);
+
+// What a slice holds instead, where the pitch is not 0.
+using RawKeys = RawTile<KeyCache, raw_key_pitch>;
+using RawValues = RawTile<ValueCache, raw_value_pitch>;
 
 template <int value>
 struct Constant {
@@ -49,6 +53,7 @@ class SlicePipeline {
 
   INLINE QueryTile queries() const { return {shared_}; }
   INLINE KeyTile tile() const { return tiles_[0]; }
+  INLINE KeyTile next_tile() const { return tiles_[1]; }
 
   // Waits for slice `index` of the current tile, and reuses the slot of the slice before it.
   template <int index>
@@ -79,7 +84,11 @@ class SlicePipeline {
     constexpr int width = is_key ? smaller(depth - first, key_slice) : smaller(value_columns - first, value_slice);
     const KeyTile tile = tiles_[position / tile_slices];
     if (tile.exists()) {
-      if constexpr (is_key) {
+      if constexpr (is_key && raw_key_pitch > 0) {
+        RawKeys{slot.base}.start<first, width>(arguments_, item_, tile.first());
+      } else if constexpr (!is_key && raw_value_pitch > 0) {
+        RawValues{slot.base}.start<first, width>(arguments_, item_, tile.first());
+      } else if constexpr (is_key) {
         load_slice<KeyCache, dequantises_keys, pe_dim, first, width>(arguments_, item_, slot, tile.first());
       } else {
         load_slice<ValueCache, dequantises_values, 0, first, width>(arguments_, item_, slot, tile.first());

@@ -6,13 +6,6 @@
 
 INLINE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
-// Lane 0's value, on which the compiler then knows that all lanes agree. One branch that it takes to be divergent, with
-// a shuffle or a barrier inside, costs a consumer its uniform registers, and so several instructions for each wgmma.
-template <class T>
-INLINE T uniform(T value) {
-  return shuffle(value, 0);
-}
-
 // Comes between ordinary accesses to shared memory, cp.async among them, and those of wgmma or TMA.
 INLINE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
@@ -29,16 +22,13 @@ INLINE void setmaxnreg_inc() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(registers));
 }
 
-// One warpgroup tells another to go on. Barrier 0 is that of `block_barrier`.
+// One warpgroup tells another to go on. Barrier 0 is that of `block_barrier`, and 4 to 7 are `warpgroup_barrier`.
 struct NamedBarrier {
   INLINE void arrive() const { asm volatile("bar.arrive %0, 256;" ::"r"(barrier) : "memory"); }
   INLINE void sync() const { asm volatile("bar.sync %0, 256;" ::"r"(barrier) : "memory"); }
 
   int barrier;
 };
-
-// Takes the barriers that `NamedBarrier` leaves, from 4.
-INLINE void warpgroup_barrier() { asm volatile("bar.sync %0, 128;" ::"r"(4 + threadIdx.x / 128) : "memory"); }
 
 // It wraps, so only differences count.
 INLINE u32 nanoseconds() {

@@ -1,6 +1,7 @@
 // The two products of a consumer warpgroup, which has 64 rows and `group_columns` columns of the output.
-// Needs: converts_queries, group_columns, has_maps, head_dim, keys_stay_e4m3, pe_dim, product_columns, q_pe_rows,
-// q_rows, queries_in_registers, query_stages, stages, tile_keys, value_dim, value_is_key, wgmma_AB, wgmma_ABt.
+// Needs: converts_queries, group_columns, head_dim, keys_stay_e4m3, pe_dim, product_columns, q_pe_rows,
+// q_rows, queries_in_registers, query_stages, seesaws, stages, tile_keys, value_dim, value_is_key, values_stay_e4m3,
+// wgmma_AB, wgmma_ABt.
 
 #pragma once
 
@@ -15,7 +16,7 @@ using Scores = Softmax::Scores;
 using Outputs = WarpMatrix<16, group_columns>;
 using TileWeights = Weights<16, tile_keys>;
 
-constexpr int head_steps = ceil_div(head_dim, 16);
+constexpr int head_steps = ceil_div(key_columns, 16);
 constexpr int depth_steps = head_steps + ceil_div(pe_dim, 16);
 
 // The first of this warp's 16 rows within its warpgroup's.
@@ -36,7 +37,7 @@ class TileStream {
   INLINE KeyValueTile await_values(TileNote note) {
     if constexpr (!value_is_key) {
       values_.wait();
-      if (note.gathers(TileNote::gathers_values)) fence_async_proxy();
+      if (!values_stay_e4m3 && note.gathers(TileNote::gathers_values)) fence_async_proxy();
     }
     return slots_.values(values_.slot());
   }
@@ -53,15 +54,18 @@ class TileStream {
   PipelineState<stages> values_{value_is_key ? channels.keys : channels.values};
 };
 
-// A warpgroup's queries, for as long as one item needs them.
+// A warpgroup's queries, for as long as one item needs them. It may borrow those that another prepares.
 class Queries {
  public:
   INLINE Queries(const Arguments& arguments, const WorkItem& item, PipelineState<query_stages>& pipeline, int first_row,
-                 Softmax& softmax)
+                 Softmax& softmax, bool is_borrowed = false)
       : pipeline_(pipeline), tile_{Slots().queries(pipeline.slot()).base + first_row * QueryTile::row_bytes} {
     pipeline.wait();
-    if constexpr (converts_queries || prepares_queries || keys_stay_e4m3)
-      prepare(arguments, item, Slots().queries(pipeline.slot()), first_row + warp_row(), softmax);
+    if constexpr (converts_queries || prepares_queries || keys_stay_e4m3) {
+      if (!is_borrowed) prepare(arguments, item, Slots().queries(pipeline.slot()), first_row + warp_row(), softmax);
+      constexpr NamedBarrier prepared{8};
+      if constexpr (seesaws) is_borrowed ? prepared.sync() : prepared.arrive();
+    }
     if constexpr (queries_in_registers) {
       const auto matrices = tile_.as_A(warp_row());
 #pragma unroll
@@ -69,20 +73,21 @@ class Queries {
       fence_async_proxy();  // TMA will overwrite what these have read.
       warp_barrier();
       pipeline.release();
-    } else if (!has_maps(arguments)) {
+    } else if (gathers_queries(arguments)) {
       fence_async_proxy();
     }
   }
 
+  // Over these steps of 16 columns.
+  template <int begin = 0, int end = depth_steps>
   INLINE void start_ABt(KeyValueTile keys, Scores& scores) {
     const Descriptor left(tile_);
     const Descriptor right(keys);
     if constexpr (queries_in_registers) fence_operands(held_);
     wgmma_fence();
 #pragma unroll
-    for (int step = 0; step < depth_steps; ++step) {
-      const u64 key_part =
-          right.at(KeyValueTile::offset_of(keys_stay_e4m3 ? 16 * step % key_columns : column_of(step)));
+    for (int step = begin; step < end; ++step) {
+      const u64 key_part = right.at(KeyValueTile::offset_of(column_of(step)));
       if constexpr (queries_in_registers) {
         wgmma_ABt(scores.blocks[0], held_[step], key_part, step > 0);
       } else {
@@ -102,7 +107,7 @@ class Queries {
   static INLINE void prepare(const Arguments& arguments, const WorkItem& item, QueryTile tile, int first_row,
                              Softmax& softmax) {
     if constexpr (converts_queries) {
-      convert_queries<32, 16, head_dim, 16 * head_steps>(q_rows(arguments), item, tile, first_row);
+      convert_queries<32, 16, head_dim, round_up(head_dim, 16)>(q_rows(arguments), item, tile, first_row);
       if constexpr (pe_dim > 0) {
         convert_queries<32, 16, pe_dim, 16 * (depth_steps - head_steps)>(q_pe_rows(arguments), item,
                                                                          tile.slab(head_slabs), first_row);
@@ -118,7 +123,7 @@ class Queries {
     if constexpr (keys_stay_e4m3) {
       for_each<2>([&](int i) {
         const int r = first_row + Scores::row_of(i);
-        softmax.query_scales[i] = split_into_e4m3(tile, r, r < item.rows());
+        softmax.query_scales[i] = round_to_e4m3(tile, r, r < item.rows(), softmax.query_scales[i]);
       });
     }
     fence_async_proxy();
@@ -135,17 +140,27 @@ class Queries {
 };
 
 // Of the output's columns from `first`, a multiple of 64.
-template <int first, int columns>
-INLINE void multiply_columns(const TileWeights& weights, KeyValueTile values, Outputs& outputs) {
-  const Descriptor right(values);
+template <int first, int columns, class Weights>
+INLINE void multiply_columns(const Weights& weights, KeyValueTile values, Outputs& outputs) {
   auto& sums = reinterpret_cast<Accumulator(&)[columns / 8]>(outputs.blocks[0][first / 8]);
+  if constexpr (values_stay_e4m3) {
+    const SharedTile<value_dim> transposed{values.base};
+    const Descriptor right(transposed);
 #pragma unroll
-  for (int step = 0; step < tile_keys / 16; ++step)
-    wgmma_AB(sums, weights.blocks[0][step], right.at(values.offset_of(first) + 16 * step * values.row_bytes), true);
+    for (int step = 0; step < tile_keys / 32; ++step)
+      wgmma_AB(sums, weights.blocks[0][step], right.at(transposed.offset_of(16 * step)), step > 0);
+  } else {
+    const Descriptor right(values);
+#pragma unroll
+    for (int step = 0; step < tile_keys / 16; ++step)
+      wgmma_AB(sums, weights.blocks[0][step], right.at(values.offset_of(first) + 16 * step * values.row_bytes), true);
+  }
 }
 
-INLINE void start_AB(TileWeights& weights, KeyValueTile values, Outputs& outputs) {
-  fence_operands(outputs.blocks[0]);
+// It adds to the outputs, but with `values_stay_e4m3` it overwrites them.
+template <class Weights>
+INLINE void start_AB(Weights& weights, KeyValueTile values, Outputs& outputs) {
+  if constexpr (!values_stay_e4m3) fence_operands(outputs.blocks[0]);
   fence_operands(weights.blocks[0]);
   wgmma_fence();
   multiply_columns<0, product_columns>(weights, values, outputs);
@@ -160,32 +175,35 @@ INLINE void await_product(Matrix& result) {
   fence_operands(result.blocks[0]);
 }
 
+// As soon as a tile is known, and the one before it has been weighed.
+INLINE TileNote stage_terms(Softmax& softmax, TileNote note) {
+  if (!note.is(TileNote::exists)) return note;
+  softmax.staged.start_strips(note.first_key(), note.is(TileNote::masked));
+  softmax.staged.cover_tile(note.first_key());
+  return note;
+}
+
 INLINE Rescaling<16> weigh(Softmax& softmax, Scores& scores, TileNote note) {
+  if constexpr (decltype(Softmax::staged)::has_strips) {
+    cp_async_wait_all();
+    warp_barrier();
+  }
   return softmax.weigh(scores, note.first_key(), note.is(TileNote::masked), note.is(TileNote::whole));
 }
 
-// The final state of a thread's two rows.
-struct RowTotals {
-  float row_max[2], row_sum[2];
-};
-
-INLINE RowTotals totals_of(const Softmax& softmax) {
-  return {{softmax.row_max[0], softmax.row_max[1]}, {warp_sum(softmax.row_sum[0], 4), warp_sum(softmax.row_sum[1], 4)}};
-}
+using RowTotals = FinalRows<16>;
 
 // Writes a warp's rows straight from its registers.
 INLINE void write_outputs(const Arguments& arguments, const WorkItem& item, int first_row, int first_column,
-                          const RowTotals& totals, Outputs& outputs) {
+                          RowTotals totals, Outputs& outputs) {
+  const bool leader = lane_index() % 4 == 0 && first_column == 0;
+  totals.for_each_row(outputs, [&](int i, float row_max, float row_sum) {
+    write_row(arguments, item, first_row + Outputs::row_of(i), row_max, row_sum, leader, [&](const auto& target) {
 #pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    const bool leader = lane_index() % 4 == 0 && first_column == 0;
-    write_row(arguments, item, first_row + Outputs::row_of(i), totals.row_max[i], totals.row_sum[i], leader,
-              [&](const auto& target) {
-#pragma unroll
-                for (int j = 0; j < Outputs::thread_columns; j += 2) {
-                  if (first_column + 4 * j < value_dim)
-                    target.store_pair(first_column + Outputs::column_of(j), outputs(i, j), outputs(i, j + 1));
-                }
-              });
-  }
+      for (int j = 0; j < Outputs::thread_columns; j += 2) {
+        if (first_column + 4 * j < value_dim)
+          target.store_pair(first_column + Outputs::column_of(j), outputs(0, j), outputs(0, j + 1));
+      }
+    });
+  });
 }

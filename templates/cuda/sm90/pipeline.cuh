@@ -1,7 +1,8 @@
 // What the producer and the consumers of the wgmma families share: pipelines of work items, notes on tiles, queries,
 // keys and values.
-// Needs: block_rows, caches_have_maps, dequantises_keys, dequantises_values, has_watchdog, head_dim, key_slot_bytes,
-// keys_stay_e4m3, pe_dim, query_slot_bytes, query_stages, stages, tile_keys, value_is_key, value_slot_bytes.
+// Needs: block_rows, caches_have_maps, dequantises_keys, dequantises_values, has_maps, has_token_order, has_watchdog,
+// head_dim, key_slot_bytes, keys_stay_e4m3, pe_dim, query_slot_bytes, query_stages, raw_value_bytes, seesaws, stages,
+// tile_keys, value_is_key, value_slot_bytes, values_stay_e4m3.
 
 #pragma once
 
@@ -10,7 +11,7 @@
 
 // A block's warpgroups are the producer, the consumers, and for caches that must be dequantised one more.
 constexpr bool has_dequantiser = dequantises_keys || dequantises_values;
-constexpr bool copies_values = !value_is_key && !dequantises_values;
+constexpr bool copies_values = seesaws || (!value_is_key && !dequantises_values);
 constexpr int consumers = threads / 128 - 1 - has_dequantiser;
 constexpr int slab_columns = 64;
 constexpr int head_slabs = ceil_div(head_dim, slab_columns);  // The rotary part starts a slab of its own.
@@ -19,6 +20,8 @@ constexpr int key_columns = keys_stay_e4m3 ? head_dim / 2 : head_dim;  // Of 16 
 
 using QueryTile = SharedTile<block_rows>;
 using KeyValueTile = SharedTile<tile_keys>;
+
+INLINE bool gathers_queries(const Arguments& arguments) { return has_token_order || !has_maps(arguments); }
 
 // Slots that some warps fill and others read, each in the same order, with a full and an empty mbarrier for each.
 template <int slots>
@@ -89,11 +92,13 @@ struct Channels {
     constexpr int cache_loaders = 1 + copies_values + 4 * has_dequantiser;
     items.init(1, 4 * consumers + 1 + cache_loaders);
     notes.init(1, cache_loaders);
-    queries.init(1, 4 * block_rows / 64);
+    queries.init(1, seesaws ? 8 : 4 * block_rows / 64);
     keys.init(1 + 4 * dequantises_keys, 4 * consumers);
     values.init(dequantises_values ? 4 : 1, 4 * consumers);
+    if constexpr (values_stay_e4m3) raw_values.init(1, 1);
     if constexpr (has_watchdog) finished.init(threads);
     Mbarrier::fence_init();
+    next_place = {block_index(), 0};
   }
   INLINE WorkItem& item(int slot) { return reinterpret_cast<WorkItem*>(item_bytes)[slot]; }
 
@@ -101,7 +106,9 @@ struct Channels {
   Pipeline<note_slots> notes;
   Pipeline<query_stages> queries;
   Pipeline<stages> keys, values;
-  Mbarrier finished;  // For the watchdog, which must outlast every thread.
+  Pipeline<2> raw_values;  // Of e4m3, before they are transposed.
+  Mbarrier finished;       // For the watchdog, which must outlast every thread.
+  WorkPlace next_place;    // The planner has no registers for it.
   TileNote planned[note_slots], loaded[stages];
   alignas(WorkItem) u8 item_bytes[item_slots * sizeof(WorkItem)];
 };
@@ -114,13 +121,16 @@ class Slots {
  public:
   static constexpr int keys_offset = query_stages * query_slot_bytes;
   static constexpr int values_offset = keys_offset + stages * key_slot_bytes;
-  static constexpr int bytes = values_offset + stages * value_slot_bytes;  // The rest is the consumers' own.
+  static constexpr int raw_values_offset = values_offset + stages * value_slot_bytes;
+  static constexpr int bytes = raw_values_offset + 2 * raw_value_bytes;  // The rest is the consumers' own.
 
   INLINE QueryTile queries(int slot) const { return {base_ + slot * query_slot_bytes}; }
   INLINE KeyValueTile keys(int slot) const { return {base_ + keys_offset + slot * key_slot_bytes}; }
   INLINE KeyValueTile values(int slot) const {
     return value_is_key ? keys(slot) : KeyValueTile{base_ + values_offset + slot * value_slot_bytes};
   }
+  INLINE KeyValueTile raw_values(int slot) const { return {base_ + raw_values_offset + slot * raw_value_bytes}; }
+  INLINE u32 base() const { return base_; }
 
  private:
   u32 base_ = uniform(shared_address(tile_memory));

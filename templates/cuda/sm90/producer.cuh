@@ -2,23 +2,26 @@
 // none waits for another's slots, and each needs few registers.
 // Needs: block_rows, consumer_registers, converts_queries, counter_memory, dequantiser_registers, dequantises_keys,
 // dequantises_values, draws_items, has_maps, has_watchdog, head_dim, pe_dim, producer_registers, q_pe_rows, q_rows,
-// queries_in_registers, query_stages, stages, TensorMaps, tile_keys, value_is_key.
+// queries_in_registers, query_stages, seesaws, stages, TensorMaps, tile_keys, value_is_key, values_stay_e4m3.
 
 #pragma once
 
+#include "cuda/sm90/e4m3.cuh"
 #include "cuda/sm90/loads.cuh"
 
-// The block's next item that is not idle, or a spare one at the end. Blocks start on the items of their own numbers,
-// and draw the rest from a counter, which takes them in the order of `WorkItem`: the longest first.
-INLINE void draw_item(const Arguments& arguments, bool first, WorkItem& item) {
-  for (;; first = false) {
-    i64 index = block_index();
-    if (!first) {
-      if (!draws_items(arguments)) break;
-      index = gridDim.x + atomicAdd(reinterpret_cast<u64*>(counter_memory(arguments)), 1ull);
-    }
-    item = WorkItem(arguments, index);
-    if (item.is_spare() || !item.is_idle()) return;
+// The block's next item that is not idle, or a spare one at the end. Blocks start on the loads or items of their own
+// numbers, and draw the rest from a counter, which takes them in the order of `WorkItem`: the longest first.
+INLINE void draw_item(const Arguments& arguments, WorkItem& item) {
+  for (WorkPlace& next = channels.next_place; next.index >= 0 || draws_items(arguments);) {
+    if (next.index < 0) next.index = gridDim.x + atomicAdd(reinterpret_cast<u64*>(counter_memory(arguments)), 1ull);
+    item = WorkItem(next);
+    // Read through an address that the compiler cannot follow, nothing is hoisted into the few registers there are.
+    const Arguments* unknown = &arguments;
+    if constexpr (producer_registers < 56) asm volatile("" : "+l"(unknown));
+    item.advance(*unknown);
+    const bool began_load = next.step == 0;
+    next = item.next_place();
+    if (item.is_spare() ? began_load : !item.is_idle()) return;
   }
   item.token_tile = -1;
 }
@@ -39,11 +42,11 @@ INLINE TileNote note_on(const Arguments& arguments, const WorkItem& item, KeyTil
 INLINE void plan_work(const Arguments& arguments) {
   PipelineState items(channels.items);
   PipelineState notes(channels.notes);
-  for (bool first = true;; first = false, items.advance()) {
+  for (;; items.advance()) {
     Mbarrier& item_posted = items.acquire<has_watchdog>();
     WorkItem& item = channels.item(items.slot());
     if (lane_index() == 0) {
-      draw_item(arguments, first, item);
+      draw_item(arguments, item);
       item_posted.arrive();
     }
     warp_barrier();
@@ -130,10 +133,40 @@ INLINE void produce_values(const Arguments& arguments, const TensorMaps& maps) {
   const Slots slots;
   PipelineState values(channels.values);
   for_each_note([&](const WorkItem& item, TileNote note) {
-    if (!note.is(TileNote::exists)) return;
-    const TileLoader loader(arguments, item, note);
-    loader.load_values(maps, slots.values(values.slot()), values.acquire());
+    if (note.is(TileNote::exists)) {
+      const TileLoader loader(arguments, item, note);
+      loader.load_values(maps, slots.values(values.slot()), values.acquire());
+    } else if constexpr (seesaws) {
+      Mbarrier& full = values.acquire();  // The two halves of a slot keep in step.
+      if (lane_index() == 0) full.arrive();
+    } else {
+      return;
+    }
     values.advance();
+  });
+}
+
+// Each tile is transposed while the next one loads.
+INLINE void produce_e4m3_values(const Arguments& arguments, const TensorMaps& maps) {
+  const Slots slots;
+  PipelineState loading(channels.raw_values);
+  PipelineState landed(channels.raw_values);
+  PipelineState values(channels.values);
+  int pending = 0;
+  for_each_note([&](const WorkItem& item, TileNote note) {
+    if (!note.is(TileNote::exists)) return;
+    TileLoader(arguments, item, note).load_values(maps, slots.raw_values(loading.slot()), loading.acquire());
+    loading.advance();
+    for (++pending; pending > (note.is(TileNote::last) ? 0 : 1); --pending) {
+      Mbarrier& full = values.acquire();
+      landed.wait();
+      transpose_e4m3(slots.raw_values(landed.slot()), {slots.values(values.slot()).base});
+      fence_async_proxy();
+      warp_barrier();
+      if (lane_index() == 0) full.arrive();
+      landed.release();
+      values.advance();
+    }
   });
 }
 
@@ -188,7 +221,7 @@ INLINE void run_block(const Arguments& arguments, const TensorMaps& maps, Consum
     if (warp == 0) plan_work(arguments);
     if (warp == 1) produce_queries(arguments, maps);
     if (warp == 2) produce_keys(arguments, maps);
-    if (warp == 3 && copies_values) produce_values(arguments, maps);
+    if (warp == 3 && copies_values) (values_stay_e4m3 ? produce_e4m3_values : produce_values)(arguments, maps);
     cp_async_wait_all();
     finish();
     if (has_watchdog && warp == 0) channels.finished.wait_or_trap(0);

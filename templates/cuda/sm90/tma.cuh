@@ -23,12 +23,24 @@ INLINE void prefetch_to_l2(const void* source, int bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
 }
 
+// What the L2 cache should do with the lines of a load.
+enum class Eviction { normal, first };
+
+#define TMA_LOAD "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+
+template <Eviction eviction>
 INLINE void tma_load(u32 target, const TensorMap& map, Corner at, Mbarrier& landed) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], "
-      "[%6];" ::"r"(target),
-      "l"(&map), "r"(at.column), "r"(at.head), "r"(at.token), "r"(at.outer), "r"(landed.address())
-      : "memory");
+  if constexpr (eviction == Eviction::first) {
+    asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy; " TMA_LOAD
+                 ".L2::cache_hint [%0], "
+                 "[%1, {%2, %3, %4, %5}], [%6], policy; }" ::"r"(target),
+                 "l"(&map), "r"(at.column), "r"(at.head), "r"(at.token), "r"(at.outer), "r"(landed.address())
+                 : "memory");
+  } else {
+    asm volatile(TMA_LOAD " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(target), "l"(&map), "r"(at.column), "r"(at.head),
+                 "r"(at.token), "r"(at.outer), "r"(landed.address())
+                 : "memory");
+  }
 }
 
 INLINE void tma_store(const TensorMap& map, Corner at, u32 source) {

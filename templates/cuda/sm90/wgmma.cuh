@@ -1,6 +1,6 @@
 // Attention on wgmma, for values of up to 256 columns. Each consumer warpgroup has 64 rows of its own.
 // Needs: has_maps, out_map, out_rows, OutFormat, overlaps_softmax, ping_pongs, query_stages, stages, stages_output,
-// TensorMaps, value_dim, value_is_key.
+// TensorMaps, value_dim, value_is_key, values_stay_e4m3.
 
 #include "cuda/sm90/consumer.cuh"
 #include "cuda/sm90/producer.cuh"
@@ -66,6 +66,34 @@ class StagedOutput {
   }
 };
 
+// Adds the product of a tile's weights and values to the outputs.
+template <bool is_e4m3 = values_stay_e4m3>
+struct SecondProduct {
+  INLINE void start(KeyValueTile values, Outputs& outputs) { start_AB(weights, values, outputs); }
+  INLINE void finish(Outputs& outputs) { await_product<0>(outputs); }
+
+  TileWeights weights;
+};
+
+// The tensor cores keep only about 14 bits of a sum of e4m3 products, and would drop all keys after the first
+// thousands. So each tile is summed apart.
+template <bool is_e4m3>
+  requires is_e4m3
+struct SecondProduct<is_e4m3> {
+  INLINE void start(KeyValueTile values, auto&) {
+    // The product ignores the earlier sums, but the compiler would keep them for it.
+    sums.each([](int, int, float& value) { asm volatile("" : "=f"(value)); });
+    start_AB(weights, values, sums);
+  }
+  INLINE void finish(Outputs& outputs) {
+    await_product<0>(sums);
+    outputs.each([&](int i, int j, float& value) { value += sums(i, j); });
+  }
+
+  E4m3Weights weights;
+  Outputs sums;
+};
+
 class Consumer {
  public:
   INLINE Consumer(const Arguments& arguments, int consumer)
@@ -73,10 +101,10 @@ class Consumer {
 
   INLINE void attend(const TensorMaps& maps, const WorkItem& item) {
     const int first_row = 64 * consumer_ + warp_row();
-    Softmax softmax(arguments_, item, first_row);
+    Softmax softmax(arguments_, item, first_row, Slots().base());
     Outputs outputs = {};
     Queries queries(arguments_, item, query_pipeline_, 64 * consumer_, softmax);
-    const TileNote note = stream_.await_keys();
+    const TileNote note = await_keys(softmax);
     if (note.is(TileNote::exists)) {
       attend_tiles(note, queries, softmax, outputs);
     } else {
@@ -84,7 +112,8 @@ class Consumer {
       stream_.release_empty_slot();
     }
 
-    const RowTotals totals = totals_of(softmax);
+    const RowTotals totals = softmax.finish();
+    apply_head_v_scale(arguments_, item, outputs);
     if constexpr (stages_output) {
       if (StagedOutput::applies(arguments_, item, first_row))
         return StagedOutput::write(arguments_, maps, item, first_row, totals, outputs);
@@ -94,50 +123,52 @@ class Consumer {
 
  private:
   INLINE void attend_tiles(TileNote note, Queries& queries, Softmax& softmax, Outputs& outputs) {
-    TileWeights weights;
+    SecondProduct<> product;
     {
       Scores scores;
       queries.start_ABt(stream_.keys(), scores);
       finish_scores<0>(note, queries, softmax, scores);
-      weights.assign(scores);
+      product.weights.assign(scores);
     }
     // A turn holds one tile's product with the values, and the next tile's with the keys.
-    for (TileNote next = look_ahead(note); !note.is(TileNote::last);) {
+    for (TileNote next = look_ahead(note, softmax); !note.is(TileNote::last);) {
       Scores scores;
       Rescaling<16> rescaling;
       const TileNote earlier = note;
       if constexpr (overlaps_softmax) {
-        note = looks_ahead ? next : stream_.await_keys();
+        note = looks_ahead ? next : await_keys(softmax);
         ping_pong_.take();
         queries.start_ABt(stream_.keys(), scores);
-        start_AB(weights, stream_.await_values(earlier), outputs);
+        product.start(stream_.await_values(earlier), outputs);
         ping_pong_.pass();
         rescaling = finish_scores<1>(note, queries, softmax, scores);
-        next = look_ahead(note);
-        finish_values(outputs);
+        next = look_ahead(note, softmax);
+        finish_values(product, outputs);
       } else {
         const KeyValueTile values = stream_.await_values(earlier);
         ping_pong_.take();
-        start_AB(weights, values, outputs);
-        note = stream_.await_keys();
-        finish_values(outputs);
+        product.start(values, outputs);
+        note = await_keys(softmax);
+        finish_values(product, outputs);
         queries.start_ABt(stream_.keys(), scores);
         ping_pong_.pass();
         rescaling = finish_scores<0>(note, queries, softmax, scores);
       }
       rescaling.apply(outputs);
-      weights.assign(scores);
+      product.weights.assign(scores);
     }
-    start_AB(weights, stream_.await_values(note), outputs);
-    finish_values(outputs);
+    product.start(stream_.await_values(note), outputs);
+    finish_values(product, outputs);
   }
 
   // ptxas moves a wait for products to the top of its basic block, where it would precede the softmax that it should
   // overlap. The loop that awaits the next keys ends that block. Where V is K, it needs a third stage.
   static constexpr bool looks_ahead = overlaps_softmax && (!value_is_key || stages > 2);
-  INLINE TileNote look_ahead(TileNote note) {
-    return looks_ahead && !note.is(TileNote::last) ? stream_.await_keys() : note;
+  INLINE TileNote look_ahead(TileNote note, Softmax& softmax) {
+    return looks_ahead && !note.is(TileNote::last) ? await_keys(softmax) : note;
   }
+
+  INLINE TileNote await_keys(Softmax& softmax) { return stage_terms(softmax, stream_.await_keys()); }
 
   template <int pending>
   INLINE Rescaling<16> finish_scores(TileNote note, Queries& queries, Softmax& softmax, Scores& scores) {
@@ -149,8 +180,8 @@ class Consumer {
     return rescaling;
   }
 
-  INLINE void finish_values(Outputs& outputs) {
-    await_product<0>(outputs);
+  INLINE void finish_values(SecondProduct<>& product, Outputs& outputs) {
+    product.finish(outputs);
     stream_.release_values();
   }
 

@@ -3,36 +3,8 @@
 // Needs: group_columns, TensorMaps.
 
 #include "cuda/sm90/consumer.cuh"
+#include "cuda/sm90/mailbox.cuh"
 #include "cuda/sm90/producer.cuh"
-
-// Carries a value from each thread of the leader to the same thread of the follower.
-class Mailbox {
- public:
-  template <class Letter>
-  static INLINE void send(const Letter& letter) {
-    emptied().sync();
-    for_each<words<Letter>>([&](int i) { own(i) = reinterpret_cast<const u64*>(&letter)[i]; });
-    posted().arrive();
-  }
-
-  template <class Letter>
-  static INLINE void receive(Letter& letter) {
-    posted().sync();
-    for_each<words<Letter>>([&](int i) { reinterpret_cast<u64*>(&letter)[i] = own(i); });
-    emptied().arrive();
-  }
-
-  static INLINE NamedBarrier posted() { return {1}; }
-  static INLINE NamedBarrier emptied() { return {2}; }
-
- private:
-  template <class Letter>
-  static constexpr int words = sizeof(Letter) / sizeof(u64);
-
-  static INLINE u64& own(int word) {
-    return reinterpret_cast<u64*>(tile_memory + Slots::bytes)[word * 128 + threadIdx.x % 128];
-  }
-};
 
 struct alignas(8) TileLetter {
   TileWeights weights;
@@ -65,10 +37,11 @@ INLINE void lead(const Arguments& arguments) {
   PipelineState query_pipeline(channels.queries);
   TileStream stream;
   for_each_item([&](const WorkItem& item) {
-    Softmax softmax(arguments, item, warp_row());
+    Softmax softmax(arguments, item, warp_row(), Slots().base());
     Outputs outputs = {};
     Queries queries(arguments, item, query_pipeline, 0, softmax);
     const bool had_tiles = for_each_tile(stream, [&](TileNote note) {
+      stage_terms(softmax, note);
       Scores scores;
       queries.start_ABt(stream.keys(), scores);
       await_product<0>(scores);
@@ -81,7 +54,7 @@ INLINE void lead(const Arguments& arguments) {
       add_values(stream, note, letter, 0, outputs);
     });
     if (!had_tiles) queries.release_after({TileNote::last});
-    alignas(8) const RowTotals totals = totals_of(softmax);
+    alignas(8) const RowTotals totals = softmax.finish();
     Mailbox::send(totals);
     write_outputs(arguments, item, warp_row(), 0, totals, outputs);
   });

@@ -1,5 +1,5 @@
 // The combine step of split-KV: it joins the partial results of a row's splits, in the order of their keys. The grid is
-// that of the attention step, and the blocks of a tile's splits share out its rows, one to a warp.
+// that of the attention step. The blocks that began with a tile's later splits share out its rows, one to a warp.
 // Needs: value_dim.
 
 #include "gpu/attention/epilogue.h"
@@ -8,8 +8,10 @@
 KERNEL(combine) {
   const WorkItem item(arguments, block_index());
   pdl_wait();
-  if (item.is_idle() || item.splits == 1) return;
-  for (int r = item.split + warp_index() * item.splits; r < item.rows(); r += warps * item.splits) {
+  if (item.is_idle() || item.split == 0) return;
+  const int blocks = item.splits - 1;
+  for (int r = item.split - 1 + warp_index() * blocks; r < item.rows(); r += warps * blocks) {
+    if (!item.has_token(r)) continue;
     float row_max = initial_row_max;
     for (int split = lane_index(); split < item.splits; split += warp_size)
       row_max = max(row_max, partial_state(arguments, item, split, r)[value_dim]);

@@ -91,7 +91,7 @@ struct PartialOutput {
 template <class Write>
 INLINE void write_row(CONSTANT Arguments& arguments, const THREAD WorkItem& item, int r, float row_max, float row_sum,
                       bool leader, Write write) {
-  if (r >= item.rows()) return;
+  if (!item.has_token(r)) return;
   if (item.splits > 1) {
     const PartialOutput output = {partial_state(arguments, item, item.split, r)};
     if (leader) output.store_pair(value_dim, row_max, row_sum);

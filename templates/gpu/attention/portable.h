@@ -67,12 +67,7 @@ class Totals {
   volatile float states_[warp_rows][2 + lane_elements];  // Seldom used, and so kept out of the registers.
 };
 
-KERNEL(ENTRY_POINT) {
-  DYNAMIC_SHARED(Shared, shared);
-  pdl_wait();
-  pdl_launch_dependents();
-  const WorkItem item(arguments, block_index());
-  if (item.is_idle()) return;
+INLINE void attend(CONSTANT Arguments& arguments, const THREAD WorkItem& item, SHARED Shared& shared) {
   const THREAD Sequence& sequence = item.tile.sequence;
   const int first_row = warp_index() * warp_rows;
 #pragma unroll 1
@@ -142,4 +137,15 @@ KERNEL(ENTRY_POINT) {
     write_row(arguments, item, first_row + i, rows.softmax[i].row_max, warp_sum(rows.softmax[i].row_sum),
               lane_index() == 0, [&](auto output) { store_lanes(output, rows.weighted[i]); });
   }
+}
+
+KERNEL(ENTRY_POINT) {
+  DYNAMIC_SHARED(Shared, shared);
+  pdl_wait();
+  pdl_launch_dependents();
+  WorkItem item(arguments, block_index());
+  if (item.is_idle()) return;
+  do {
+    attend(arguments, item, shared);
+  } while (next_item(arguments, item));
 }

@@ -44,11 +44,8 @@ INLINE int first_block_start(int tile) {
 }
 
 template <class Totals>
-INLINE void run_indexer(CONSTANT Arguments& arguments, SHARED IndexerMemory<Totals>& shared, SHARED int* by_warp) {
-  pdl_wait();
-  pdl_launch_dependents();
-  WorkItem item(arguments, block_index());
-  if (item.is_idle()) return;
+INLINE void select_blocks(CONSTANT Arguments& arguments, WorkItem item, SHARED IndexerMemory<Totals>& shared,
+                          SHARED int* by_warp) {
   // A split takes the whole of each block that starts within its tiles.
   const bool cuts_blocks = tile_keys % listed_block != 0;
   const int begin = cuts_blocks && item.split > 0 ? first_block_start(item.begin_tile) : 0;
@@ -83,4 +80,15 @@ INLINE void run_indexer(CONSTANT Arguments& arguments, SHARED IndexerMemory<Tota
   }
   if constexpr (listed_block > 1) best.offer(thread_index() == 0 ? open : 0);
   best.write(arguments, item, item.splits > 1);
+}
+
+template <class Totals>
+INLINE void run_indexer(CONSTANT Arguments& arguments, SHARED IndexerMemory<Totals>& shared, SHARED int* by_warp) {
+  pdl_wait();
+  pdl_launch_dependents();
+  WorkItem item(arguments, block_index());
+  if (item.is_idle()) return;
+  do {
+    select_blocks(arguments, item, shared, by_warp);
+  } while (next_item(arguments, item));
 }

@@ -1,4 +1,4 @@
-// The combine step of an indexer. The block of a list's first split joins all of them. They hold rising indices, so
+// The combine step of an indexer. The block of a list's second split joins all of them. They hold rising indices, so
 // taking them in order keeps the list sorted.
 // Needs: buffered_ranks.
 
@@ -11,7 +11,7 @@ KERNEL(combine) {
   SHARED_VARIABLE int by_warp[warps];
   pdl_wait();
   const WorkItem item(arguments, block_index());
-  if (item.is_idle() || item.splits == 1 || item.split > 0) return;
+  if (item.is_idle() || item.split != 1) return;
   TopK best(buffer, by_warp);
   for (int split = 0; split < item.splits; ++split) {
     const GLOBAL u64* state = split_ranks(arguments, item, split);

@@ -1,19 +1,20 @@
 // The combine step of split-KV: it joins a row's partial results, in a fixed order. The grid is that of the attention
-// step. The workgroups of a tile's splits share out its chunks, and the more splits there are, the larger the team that
-// reads one chunk of each.
+// step. The workgroups that began with a tile's later splits share out its chunks, and the more splits there are, the
+// larger the team that reads one chunk of each.
 
 #include "webgpu/attention/epilogue.wgsl"
 
 var<workgroup> by_thread: array<State, threads>;
 
 fn run(workgroup: i32, thread: i32) {
-  let splits = enter_work_item(workgroup, thread);
-  if splits <= 1 { return; }
+  let entered = enter_work_item(workgroup, thread, 0);
+  let splits = entered.splits;
+  if splits == 0 || entered.split == 0 { return; }
   let team = clamp(splits / 4, 1, 16);
   let teams = threads / team;
   let member = remainder(thread, team);
-  for (var first = 0; first < tile_rows * value_chunks; first += splits * teams) {
-    let chunk = first + item.split * teams + quotient(thread, team);
+  for (var first = 0; first < tile_rows * value_chunks; first += (splits - 1) * teams) {
+    let chunk = first + (item.split - 1) * teams + quotient(thread, team);
     let r = quotient(chunk, value_chunks);
     let index = remainder(chunk, value_chunks);
     let exists = thread < teams * team && r < item_rows();

@@ -3,7 +3,7 @@
 // The state is the row max, in units of log2, and the sums of its weights and of its weighted values relative to that.
 // With `normalize = none`, scores are weights as they are.
 // Needs: has_lse, has_sink, lse_row, out_row, out_scale, partial_memory, sink, state_words, store_lse_word,
-// store_out_chunk, tile_heads, uses_softmax, value_dim.
+// store_out_chunk, uses_softmax, value_dim.
 
 #include "webgpu/work.wgsl"
 
@@ -27,8 +27,7 @@ fn rescale_factor(before: f32, after: f32) -> f32 { return select(1, exp2(before
 const_assert state_words == 2 + value_chunks * chunk_size;
 
 fn partial_state(split: i32, r: i32) -> i32 {
-  let slot = (item.first_slot + split) * head_tiles + quotient(item.first_head, tile_heads);
-  return partial_memory() + (slot * tile_rows + r) * state_words;
+  return partial_memory() + (slot_of(split) * tile_rows + r) * state_words;
 }
 
 fn write_partial(r: i32, index: i32, state: State) {

@@ -53,15 +53,16 @@ struct Running {
 var<private> running: array<Running, quads>;
 // The same over the keys before the latest `carried_keys`: see generator/kernel/long_sums.h.
 var<private> totals: array<Running, quads>;
-var<private> earlier_key: i32 = int_max;
+var<private> earlier_key: i32;
 
 // wgpu-native leaves workgroup memory as it finds it. A barrier must follow.
 fn begin_rows(thread: i32) {
   for (var r = thread; r < padded_rows; r += threads) { atomicStore(&row_maxima[r], ordered(initial_row_max)); }
 #unroll i quads
-  running[i].row_max = vec4f(initial_row_max);
+  running[i] = Running(vec4f(initial_row_max), vec4f(), array<Block, thread_chunks>());
   totals[i] = running[i];
 #end
+  earlier_key = int_max;
 }
 
 fn rescaled(state: Running, row_max: vec4f) -> Running {

@@ -31,7 +31,7 @@ fn prepared(r: i32, factor: f32, d: i32) -> f32 {
 }
 
 fn run(workgroup: i32, thread: i32) {
-  if enter_work_item(workgroup, thread) == 0 { return; }
+  if enter_work_item(workgroup, thread, 0).splits == 0 { return; }
   for (var chunk = thread; chunk < item_rows() * head_chunks; chunk += threads) {
     let r = quotient(chunk, head_chunks);
     if !is_active(r) { continue; }

@@ -65,7 +65,7 @@ fn write_rows(thread: i32, peaks: vec4f, weighted: Block) {
 }
 
 fn run(workgroup: i32, thread: i32) {
-  if enter_work_item(workgroup, thread) == 0 { return; }
+  if enter_work_item(workgroup, thread, 0).splits == 0 { return; }
   let quad = make_quad(vec4i(0, 1, 2, 3));
   var peaks = vec4f(lowest_score);
   var margins = vec4f(1);

@@ -7,6 +7,7 @@
 // value_steps.
 
 #include "webgpu/attention/online_softmax.wgsl"
+#include "webgpu/for_each_item.wgsl"
 
 const key_groups = threads / columns;
 const_assert tile_keys == threads && padded_rows == 4 * quads && value_chunks <= columns;
@@ -63,8 +64,7 @@ fn dots_of(position: i32) -> array<vec4f, quads> {
   return dots[0];
 }
 
-fn run(workgroup: i32, thread: i32) {
-  if enter_work_item(workgroup, thread) == 0 { return; }
+fn run_item(workgroup: i32, thread: i32) {
   let column = remainder(thread, columns);
   let key_group = common_to(columns, quotient(thread, columns));
   begin_rows(thread);
@@ -140,3 +140,5 @@ fn run(workgroup: i32, thread: i32) {
     }
   }
 }
+
+fn run(workgroup: i32, thread: i32) { for_each_item(workgroup, workgroup, thread); }

@@ -7,6 +7,7 @@
 // tile_keys, value_keys, value_rounds.
 
 #include "webgpu/attention/online_softmax.wgsl"
+#include "webgpu/for_each_item.wgsl"
 
 const row_threads = threads / columns;
 const_assert padded_rows == 4 * quads * row_threads && tile_keys == thread_keys * columns;
@@ -74,8 +75,7 @@ fn stage_values(thread: i32, first_key: i32, skipped: i32) {
   workgroupBarrier();
 }
 
-fn run(workgroup: i32, thread: i32) {
-  if enter_work_item(workgroup, thread) == 0 { return; }
+fn run_item(workgroup: i32, thread: i32) {
   let row_thread = remainder(thread, row_threads);
   let column = common_to(row_threads, quotient(thread, row_threads));
   begin_rows(thread);
@@ -176,3 +176,5 @@ fn run(workgroup: i32, thread: i32) {
   }
 #end
 }
+
+fn run(workgroup: i32, thread: i32) { for_each_item(workgroup, workgroup, thread); }

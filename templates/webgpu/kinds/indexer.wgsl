@@ -3,6 +3,7 @@
 // workgroups.
 
 #include "webgpu/attention/key_scores.wgsl"
+#include "webgpu/for_each_item.wgsl"
 #include "webgpu/kinds/top_k.wgsl"
 
 const_assert tile_tokens == 1 && tile_heads == group;
@@ -69,20 +70,21 @@ fn close_block(thread: i32, first_key: i32, key_rank: Rank) -> Rank {
 fn close_block(thread: i32, first_key: i32, key_rank: Rank) -> Rank { return key_rank; }
 #end
 
-fn run(workgroup: i32, thread: i32) {
-  for (var index = workgroup; index < work_items(); index += workgroups()) {
-    if enter_work_item(index, thread) == 0 { continue; }
-    begin_selection(workgroup);
-    open_block = Rank();
-    for (var walk = next_run(thread, 0); walk.tiles.begin < walk.tiles.end; walk = next_run(thread, walk.tiles.end)) {
-      for (var key_tile = walk.tiles.begin;; key_tile++) {
-        let first_key = key_tile * tile_keys;
-        offer(thread, close_block(thread, first_key, rank_key(thread, first_key + thread, walk.full)));
-        if key_tile + 1 == walk.tiles.end { break; }
-      }
+fn run_item(workgroup: i32, thread: i32) {
+  begin_selection(workgroup);
+  open_block = Rank();
+  for (var walk = next_run(thread, 0); walk.tiles.begin < walk.tiles.end; walk = next_run(thread, walk.tiles.end)) {
+    for (var key_tile = walk.tiles.begin;; key_tile++) {
+      let first_key = key_tile * tile_keys;
+      offer(thread, close_block(thread, first_key, rank_key(thread, first_key + thread, walk.full)));
+      if key_tile + 1 == walk.tiles.end { break; }
     }
-    offer_last(thread, open_block);
-    if item.splits > 1 { write_split(thread); } else { write_list(thread); }
-    storageBarrier();
   }
+  offer_last(thread, open_block);
+  if item.splits > 1 { write_split(thread); } else { write_list(thread); }
+  storageBarrier();
+}
+
+fn run(workgroup: i32, thread: i32) {
+  for (var index = workgroup; index < work_items(); index += workgroups()) { for_each_item(workgroup, index, thread); }
 }

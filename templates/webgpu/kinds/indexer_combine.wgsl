@@ -5,11 +5,10 @@
 
 fn run(workgroup: i32, thread: i32) {
   for (var index = workgroup; index < work_items(); index += workgroups()) {
-    let splits = enter_work_item(index, thread);
-    if splits <= 1 { continue; }
-    if agree(thread, vec4i(item.split)).x != 0 { continue; }
+    let entered = enter_work_item(index, thread, 0);
+    if entered.splits == 0 || entered.split != 1 { continue; }
     begin_selection(workgroup);
-    for (var split = 0; split < splits; split++) {
+    for (var split = 0; split < entered.splits; split++) {
       let state = split_state(split);
       let count = agree(thread, vec4i(i32(workspace[state]))).x;
       for (var first = 0; first < count; first += threads) {

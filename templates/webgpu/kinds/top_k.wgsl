@@ -116,7 +116,7 @@ fn offer_last(thread: i32, rank: Rank) {
 const_assert state_words > 2 * top_k;
 
 fn split_state(split: i32) -> i32 {
-  return partial_memory() + ((item.first_slot + split) * head_tiles + quotient(item.first_head, group)) * state_words;
+  return partial_memory() + slot_of(split) * state_words;
 }
 
 fn write_split(thread: i32) {

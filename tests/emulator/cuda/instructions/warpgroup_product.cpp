@@ -132,6 +132,29 @@ void unpack(Type type, const std::byte* memory, const u32* chunks, bool transpos
   }
 }
 
+/// Hopper aligns a sum and the 32 products of 8-bit operands to the largest of them, keeps 14 bits of each, and then 14
+/// of their total.
+void add_with_few_bits(Vector& sums, const Band& a, int row, const Band& b) {
+  using Words [[gnu::vector_size(sizeof(Vector))]] = std::int32_t;
+  constexpr std::int32_t exponent_bits = 0x7f800000;
+  constexpr int kept_fraction = 13;
+  Words largest = reinterpret_cast<Words>(sums) & exponent_bits;
+  Vector plain = sums;
+  Vector products[4 * side];
+  for (int k = 0; k < 4 * side; ++k) {
+    plain += products[k] = a.at[k][row] * b.at[k];
+    const Words exponent = reinterpret_cast<Words>(products[k]) & exponent_bits;
+    largest = exponent > largest ? exponent : largest;
+  }
+  const Vector unit = reinterpret_cast<Vector>(largest) / (1 << kept_fraction);
+  const Vector inverse = 1 / unit;
+  Words total = __builtin_convertvector(sums * inverse, Words);
+  for (const Vector& product : products) total += __builtin_convertvector(product * inverse, Words);
+  const Words kept =
+      reinterpret_cast<Words>(__builtin_convertvector(total, Vector) * unit) & -(1 << (23 - kept_fraction));
+  sums = largest == 0 || largest == exponent_bits ? plain : reinterpret_cast<Vector>(kept);
+}
+
 /// Updates an 8x8 piece, whose even and odd columns are a register each. Eight lanes hold two of its rows.
 void accumulate(const Band& a, const Band& b, int depth, bool adds, Vector* even, Vector* odd) {
   Vector sums[side] = {};
@@ -141,7 +164,9 @@ void accumulate(const Band& a, const Band& b, int depth, bool adds, Vector* even
     sums[2 * pair] = __builtin_shufflevector(even[pair], odd[pair], 0, 8, 1, 9, 2, 10, 3, 11);
     sums[2 * pair + 1] = __builtin_shufflevector(even[pair], odd[pair], 4, 12, 5, 13, 6, 14, 7, 15);
   }
-  for (int k = 0; k < depth; ++k) {
+  const bool is_8_bit = depth == 4 * side;
+  for (int row = 0; is_8_bit && row < side; ++row) add_with_few_bits(sums[row], a, row, b);
+  for (int k = 0; !is_8_bit && k < depth; ++k) {
     const auto* const factors = reinterpret_cast<const float*>(&a.at[k]);
 #pragma GCC unroll 8
     for (int row = 0; row < side; ++row) sums[row] += factors[row] * b.at[k];

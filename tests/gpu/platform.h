@@ -1,0 +1,24 @@
+#pragma once
+
+#include <doctest/doctest.h>
+
+#include "generator/cuda/families.h"
+#include "generator/metal/families.h"
+#include "generator/webgpu/families.h"
+#include "runtime/device_state.h"
+#include "tests/support/helpers.h"
+
+namespace attnjit::test {
+
+/// That of the device under test.
+inline const gpu::Platform& platform() {
+  const Target::Api api = device().state()->backend->target().api;
+  REQUIRE(api != Target::Api::cpu);
+  return api == Target::Api::cuda    ? cuda::platform()
+         : api == Target::Api::metal ? metal::platform()
+                                     : webgpu::platform();
+}
+
+inline bool is_wgsl() { return &platform() == &webgpu::platform(); }
+
+}  // namespace attnjit::test
