@@ -118,6 +118,8 @@ def main(attnjit: str) -> None:
     print("|---" * (len(CLASSES) + 3) + "|")
     for architecture in ("sm_80", "sm_90a"):
         for name, arguments in WORK.items():
+            if "-Dcompute=e4m3" in arguments and architecture == "sm_80":
+                continue
             with tempfile.TemporaryDirectory() as folder:
                 options = ["-D", "dtype=bf16", "--target", f"cuda:{architecture}", "-o", folder]
                 subprocess.run([attnjit, "emit", *arguments, *options], check=True, stdout=subprocess.DEVNULL)

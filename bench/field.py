@@ -93,9 +93,10 @@ def report(attnjit: Attnjit, rounds: int) -> None:
         peaks.measure()
         outcomes.append(play(attnjit, shape, rounds))
     print(f"\n{runtimes.versions()}. {peaks}\n")
-    print("| Work | Batch x queries x keys, heads | ms | Rate (share of peak) | Best peer | Peer, ms | Speed-up |")
-    print("|---|---|---|---|---|---|---|")
+    print("| Work | Batch x queries x keys, heads | ms | GFLOP/s | GB/s | Best peer | Peer, ms | Speed-up |")
+    print("|---" * 8 + "|")
     for (name, shape), each in zip(SHAPES, outcomes, strict=True):
         peer = f"{each.peer} | {each.peer_ms:.1f} | {each.speed_up:.2f}x"
-        print(f"| {name} | {shape} | {each.ours['ms']:.1f} | {peaks.rate(each.ours)} | {peer} |")
+        ours = f"{each.ours['ms']:.1f} | {each.ours['tflops'] * 1e3:.0f} | {each.ours['gbps']:.1f}"
+        print(f"| {name} | {shape} | {ours} | {peer} |")
     print(f"\nGeometric mean: {statistics.geometric_mean(each.speed_up for each in outcomes):.2f}x", flush=True)

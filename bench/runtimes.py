@@ -35,7 +35,7 @@ def pytorch(inputs: Inputs, dtype: torch.dtype) -> Call:
 def onnx_runtime(inputs: Inputs, threads: int) -> Call:
     """MultiHeadAttention, which has its flash attention. It takes K and V heads first."""
     _, k, v, *bias = inputs.heads_first(torch.float32)
-    tensors = {"q": inputs.q.float().flatten(2), "k": k, "v": v} | {"bias": each[None, None] for each in bias}
+    tensors = {"q": inputs.q.float().flatten(2), "k": k, "v": v} | ({"bias": bias[0][None, None]} if bias else {})
     names = ["q", "k", "v", "", "", "bias"] if bias else ["q", "k", "v"]
     node = onnx.helper.make_node("MultiHeadAttention", names, ["out"], domain="com.microsoft", num_heads=k.shape[1])
     typed = [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in [*tensors, "out"]]

@@ -1,4 +1,7 @@
-"""Time tuned against untuned kernels on the CPU, in the best of interleaved rounds, and a look-up in a large database. Prints Markdown."""
+"""Time tuned against untuned kernels on the CPU, and a look-up in a large database. Prints Markdown.
+
+The best of the interleaved rounds counts.
+"""
 
 import argparse
 import json

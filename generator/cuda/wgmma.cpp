@@ -92,7 +92,7 @@ class WgmmaFamily final : public gpu::AttentionFamily {
                                switch_knob("pack_heads", {1}),
                                switch_knob("tma_load", {1}),
                                switch_knob("watchdog", {1}),
-                               switch_knob("l2_hints", {1}),
+                               switch_knob("l2_hints", decode ? std::vector{1, 0} : std::vector{1}),
                                {"registers", {Blocking::usual_registers, 216, 232}, 240, 208},
                                {"slack", {usual_rescale_threshold}, usual_rescale_threshold, 0}});
     add_tensor_core_knobs(request, knobs);

@@ -8,21 +8,26 @@
 
 using Eight = float[8];
 
-// The instructions that convert e4m3 reached sm_89 one release after sm_90.
-#define CONVERTS_E4M3 (__CUDA_ARCH__ >= (__CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0 ? 900 : 890))
+INLINE u32 multiply_halves(u32 x, u32 y) {
+  asm("mul.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
+  return x;
+}
 
-#if CONVERTS_E4M3
 INLINE u32 e4m3_to_f16(u16 bits) {
+  // The instruction reached sm_89 one release after sm_90.
+#if __CUDA_ARCH__ >= (__CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0 ? 900 : 890)
   u32 halves;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(bits));
   return halves;
-}
-
-INLINE float2 unpack_e4m3(u16 bits) {
-  const u32 halves = e4m3_to_f16(bits);
-  return {F16::to_float(halves), F16::to_float(halves >> 16)};
-}
+#else
+  // As `E4M3::to_float` does, two at a time.
+  constexpr u32 two_of_256 = 0x5c005c00;
+  const u32 high_bytes = __byte_perm(bits, 0, 0x1404);
+  const u32 magnitudes = high_bytes >> 1 & 0x3f803f80;
+  const u32 nans = (magnitudes + 0x00800080) & 0x40004000;
+  return multiply_halves((high_bytes & 0x80008000) | magnitudes | nans, two_of_256);
 #endif
+}
 
 // A byte in the low bits of 2^23 is converted by a subtraction, which is several times as fast as `cvt`.
 INLINE void dequantise_bytes(u32 low, u32 high, int zero, Eight& values) {
@@ -71,15 +76,11 @@ struct Chunk {
 
   INLINE void dequantise_as(I8, Eight& values) const { dequantise_signed_bytes(words.each[0], words.each[1], values); }
 
-#if CONVERTS_E4M3
   INLINE void dequantise_as(E4M3, Eight& values) const {
-    for_each<4>([&](int i) {
-      const float2 pair = unpack_e4m3(words.each[i / 2] >> i % 2 * 16);
-      values[2 * i] = pair.x;
-      values[2 * i + 1] = pair.y;
+    for_each<4, 2>([&](int pair, int i) {
+      values[2 * pair + i] = F16::to_float(e4m3_to_f16(words.each[pair / 2] >> pair % 2 * 16) >> 16 * i);
     });
   }
-#endif
 };
 
 template <>

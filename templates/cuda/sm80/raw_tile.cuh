@@ -38,9 +38,7 @@ INLINE u32 to_operands(const Chunk<Format>& chunk, Operand, int d, auto... facto
   return Operand::pack((values[0] * ... * factor), (values[1] * ... * factor));
 }
 
-#if CONVERTS_E4M3
 INLINE u32 to_operands(const Chunk<E4M3>& chunk, F16, int) { return e4m3_to_f16(chunk.words.each[0]); }
-#endif
 
 // A byte in the low bits of 1,024 is converted by a subtraction, two at a time.
 INLINE u32 bytes_to_f16(u32 bytes, u32 zero) {
@@ -54,9 +52,8 @@ INLINE u32 to_operands(const Chunk<I8>& chunk, F16, int) { return bytes_to_f16(c
 template <int bits>
 INLINE u32 to_operands(const Chunk<Blocks<bits>>& chunk, F16, int d) {
   const u32 bytes = chunk.pairs[1];
-  u32 halves = bits == 8 ? bytes_to_f16(bytes ^ 0x8080, 128) : bytes_to_f16(bytes >> d / 16 % 2 * 4 & 0x0f0f, 8);
-  asm("mul.f16x2 %0, %0, %1;" : "+r"(halves) : "r"(__byte_perm(chunk.pairs[0], 0, 0x1010)));
-  return halves;
+  const u32 steps = bits == 8 ? bytes_to_f16(bytes ^ 0x8080, 128) : bytes_to_f16(bytes >> d / 16 % 2 * 4 & 0x0f0f, 8);
+  return multiply_halves(steps, __byte_perm(chunk.pairs[0], 0, 0x1010));
 }
 
 template <class Cache, int pitch>

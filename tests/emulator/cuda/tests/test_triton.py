@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -187,3 +188,55 @@ def test_wgmma_layouts(dtype: str, n: int, k: int, mn_major: bool, monkeypatch: 
     out = np.full((1, m, n), np.nan, np.float32)
     assert launch(kernel, kernel.asm["ptx"], (1, 1), [*stored, out], []) == 0
     assert np.array_equal(out[0], a @ b.T)
+
+
+def test_stmatrix(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("ATTNJIT_EMULATE", "sm_90a")
+    n = 64
+    a, b = np.random.default_rng(0).integers(-5, 6, (2, 1, n, n)).astype(np.float16)
+    types = dict.fromkeys(["a", "b", "out"], described("fp16", n, n))
+    kernel = build("product", "sm_90a", types, {"M": n, "N": n, "K": n, "MN_MAJOR": False}, 4)
+    assert "stmatrix.sync.aligned.m8n8.x4" in kernel.asm["ptx"]
+    out = np.full_like(a, np.nan)
+    assert launch(kernel, kernel.asm["ptx"], (1, 1), [a, b, out], []) == 0
+    assert np.array_equal(out[0], a[0] @ b[0].T)
+
+
+def test_a_of_8_bits_in_registers(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("ATTNJIT_EMULATE", "sm_90a")
+    m, n = 64, 128
+    random = np.random.default_rng(0)
+    a, c = random.integers(-7, 8, (m, n)), random.integers(-7, 8, (n, n))
+    b = random.permutation(np.eye(n))  # So that e4m3 holds the first product.
+    stored = [encode(x, "fp8e4nv")[None] for x in (a, b, c)]
+    types = {name: described("fp8e4nv", *x.shape[1:]) for name, x in zip("abc", stored, strict=True)}
+    kernel = build("chained_product", "sm_90a", types | {"out": described("fp32", m, n)}, {"M": m, "N": n}, 4)
+    assert re.search(r"wgmma.mma_async\S*e4m3 \{[^}]*\}, \{", kernel.asm["ptx"])
+    out = np.full((1, m, n), np.nan, np.float32)
+    assert launch(kernel, kernel.asm["ptx"], (1, 1), [*stored, out], []) == 0
+    assert np.array_equal(out[0], a @ b.T @ c.T)
+
+
+def test_a_sum_of_8_bit_products_keeps_14_bits(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("ATTNJIT_EMULATE", "sm_90a")
+    m, n, k = 128, 64, 128
+    a, b = np.ones((m, k)), np.ones((n, k))
+    a[:, 0], b[0, 0], b[1, 0] = 128, 64, 128
+    stored = [encode(x, "fp8e4nv")[None] for x in (a, b)]
+    types = {name: described("fp8e4nv", *x.shape[1:]) for name, x in zip("ab", stored, strict=True)}
+    sizes = {"M": m, "N": n, "K": k, "MN_MAJOR": False}
+    kernel = build("product", "sm_90a", types | {"out": described("fp32", m, n)}, sizes, 4)
+    out = np.full((1, m, n), np.nan, np.float32)
+    assert launch(kernel, kernel.asm["ptx"], (1, 1), [*stored, out], []) == 0
+    assert list(out[0, 0, :2]) == [2**13 + k - 1, 2**14]
+
+
+def test_pairs_of_halves_and_eviction_policies(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("ATTNJIT_EMULATE", "sm_90a")
+    a, b = np.random.default_rng(0).standard_normal((2, 1024)).astype(np.float16)
+    kernel = build("halves", "sm_90a", dict.fromkeys(["a", "b", "out"], "*fp16"), {"N": len(a)}, 4)
+    for instruction in ("sub.f16x2", "mul.f16x2", "createpolicy.fractional.L2::evict_first"):
+        assert instruction in kernel.asm["ptx"]
+    out = np.full_like(a, np.nan)
+    assert launch(kernel, kernel.asm["ptx"], (1, 1), [a, b, out], []) == 0
+    assert np.array_equal(out, (a - b) * b)

@@ -53,4 +53,19 @@ def product(a, b, out, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, MN_MAJ
         result = tl.dot(left.reshape(K, M).T, right.reshape(K, N))
     else:
         result = tl.dot(left.reshape(M, K), right.reshape(N, K).T)
-    out.store([0, 0, 0], result.reshape(1, M, N))
+    out.store([0, 0, 0], result.to(out.dtype).reshape(1, M, N))
+
+
+@triton.jit
+def chained_product(a, b, c, out, M: tl.constexpr, N: tl.constexpr):
+    """The first product's result is rounded, and stays in registers as the A of the second."""
+    first = tl.dot(a.load([0, 0, 0]).reshape(M, N), b.load([0, 0, 0]).reshape(N, N).T)
+    right = c.load([0, 0, 0]).reshape(N, N)
+    out.store([0, 0, 0], tl.dot(first.to(right.dtype), right.T).reshape(1, M, N))
+
+
+@triton.jit
+def halves(a, b, out, N: tl.constexpr):
+    at = tl.arange(0, N)
+    x, y = tl.load(a + at, eviction_policy="evict_first"), tl.load(b + at)
+    tl.store(out + at, (x - y) * y)
