@@ -162,7 +162,7 @@ class Table {
       const int head = entry % heads;
       const int x = entry / heads;
       const int k_idx = key_at(arguments, item, wrapping_add(first_position, x - margin));
-      entry_at(base_ + head * Term::pitch + 4 * x) =
+      shared_at<Entry>(base_ + head * Term::pitch + 4 * x).value =
           Term::value(arguments, item.tile.sequence, item.first_head + head, item.tile.first_query, k_idx);
     }
   }
@@ -174,7 +174,7 @@ class Table {
       const u32 token = 8 % tile_heads == 0 ? row / tile_heads + 8 / tile_heads * i : (row + 8 * i) / tile_heads;
       const int shift = margin == 0 ? 0 : margin - (tile_rows == block_rows ? token : min(token, u32(margin)));
       const u32 own = base + (row + 8 * i) % heads * Term::pitch + 4 * (shift + first_entry + lane_index() % 4 * 2);
-      return (&entry_at(own))[16 * number + j / 2 * 8 + j % 2];
+      return (&shared_at<Entry>(own))[16 * number + j / 2 * 8 + j % 2].value;
     };
   }
 
@@ -182,7 +182,9 @@ class Table {
   static constexpr u32 heads = Term::has_head ? tile_heads : 1;
   static constexpr int margin = Term::is_by_distance ? tile_tokens - 1 : 0;
 
-  static INLINE auto& entry_at(u32 address) { return shared_at<typename Term::Value>(address); }
+  struct alignas(4) Entry {
+    typename Term::Value value;
+  };
 
   u32 base_;
 };

@@ -36,7 +36,7 @@ TEST_CASE("staged terms have their values at every edge of their tensors") {
   };
   const std::vector<Case> cases = {
       {"score = s + wide[q_idx, k_idx] + t[h, abs(k - q) // 9 + 25 * (k > q)]", "heads=6,kv_heads=2", DType::f16},
-      {"score = s + t[0, k // 9] + t[h, k % 7]\nmask = flags[h, q_idx, k_idx]\nkv_layout = paged",
+      {"score = s + t[h, k % 7] if t[0, k // 9] > 0 else -s\nmask = flags[h, q_idx, k_idx]\nkv_layout = paged",
        "heads=4,kv_heads=1"},
       {"score = s + wide[q_idx, k_idx - 9]\nmask = q - k < 200", "heads=1"},
       {"score = s + wide[q_idx, k_idx] if flags[h, q_idx, k_idx] else -inf\nq_layout = ragged", "heads=2"},
