@@ -90,9 +90,9 @@ Verifier::Verifier(const HostBinding& host, double effort)
     checked_rows_ += std::ssize(sample);
     for (const std::int64_t row : sample) {
       const Dims at = unravel(row, rows);
-      const std::vector<Expectation> exact = reference->compute(at[0], at[1], at[2]);
-      expected_.insert(expected_.end(), exact.begin(), exact.end());
+      std::vector<Expectation> exact = reference->compute(at[0], at[1], at[2]);
       if (yardstick) tolerance_ = std::max(tolerance_, e4m3_tolerance(exact, yardstick->compute(at[0], at[1], at[2])));
+      std::ranges::move(exact, std::back_inserter(expected_));
     }
   }
   for (const Operand& operand : host.problem().operands) {

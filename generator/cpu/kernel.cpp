@@ -6,7 +6,7 @@ void Kernel::add_step(Context& context, const std::string& name, const Size& gri
                       const std::function<void(Kernel&, const Value&)>& body) {
   Kernel kernel(context);
   // The first two words locate each thread's arrays. Their size is known once the body has been printed.
-  kernel.arguments_ = {{Argument::Kind::scratch, -1}, {Argument::Kind::size, -1}};
+  kernel.arguments_ = {{Argument::Kind::scratch, -1}, kernel.own_word("local_bytes", 0)};
   kernel.entry_point(name, 2, [&](const Parameters& parameters) {
     kernel.worker_ = parameters[1];
     const Pointer first(kernel.argument_word(0, Scalar::ptr), Scalar::i8);
@@ -19,6 +19,11 @@ void Kernel::add_step(Context& context, const std::string& name, const Size& gri
 }
 
 Value Kernel::size(const Size& value) { return word({Argument::Kind::size, 0, value}, Scalar::i64); }
+
+Argument Kernel::own_word(const std::string& name, const Size& value) {
+  const int next = -1 - static_cast<int>(own_words_.size());
+  return {Argument::Kind::size, own_words_.try_emplace(name, next).first->second, value};
+}
 
 Value Kernel::param(int index, Type type) {
   return word({Argument::Kind::param, index}, type == Type::real ? Scalar::f32 : Scalar::i32);

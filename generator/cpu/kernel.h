@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -32,8 +33,9 @@ class Kernel : public Builder {
     return argument_word(position_of(arguments_, argument), scalar);
   }
   Value size(const Size& value);
-  /// In a word that no equal size shares. So a size that follows the thread count never changes the source.
-  Value own_size(const Size& value) { return word({Argument::Kind::size, -++own_words_, value}, Scalar::i64); }
+  /// A word that only sizes of this name share. So a size that follows the thread count never changes the source.
+  Argument own_word(const std::string& name, const Size& value);
+  Value own_size(const std::string& name, const Size& value) { return word(own_word(name, value), Scalar::i64); }
   Value param(int index, Type type);
   /// An operand or a summary.
   Pointer tensor(int index);
@@ -67,7 +69,7 @@ class Kernel : public Builder {
   Value worker_;
   Pointer locals_;
   std::int64_t local_bytes_ = 0;
-  int own_words_ = 1;
+  std::map<std::string, int> own_words_;
 };
 
 }  // namespace attnjit::cpu

@@ -76,6 +76,17 @@ struct Blocking {
   int key_pitch, value_pitch;
 };
 
+struct HookSurvey {
+  explicit HookSurvey(const Problem& problem) {
+    const Formulas& formulas = problem.definition->formulas;
+    const auto divides = [](Expr node) { return node->op == Op::floor_div || node->op == Op::mod; };
+    needs_registers = !problem.definition->tensors.empty() || !formulas.score.is(Var::s) ||
+                      std::ranges::any_of(schedule({formulas.mask, formulas.scale}), divides);
+  }
+
+  bool needs_registers;
+};
+
 /// Slice widths that differ for a row of `columns`, widest first.
 std::vector<int> slice_widths(int columns) {
   std::vector<int> widths = {whole(columns, slab_columns)};
@@ -214,11 +225,8 @@ class MmaFamily final : public gpu::AttentionFamily {
     const Problem& problem = request.problem;
     const int margin = request.target.compute_capability / 10 == 10 ? 4 : 0;  // For sm_100, it spills a little sooner.
     const int passes = blocking.tile_keys / (4 * blocking.warps);
-    const Formulas& formulas = problem.definition->formulas;
-    const auto divides = [](Expr node) { return node->op == Op::floor_div || node->op == Op::mod; };
-    const bool has_more = (dequantises_keys(problem) && !blocking.raw.keys) || !problem.definition->tensors.empty() ||
-                          !formulas.score.is(Var::s) ||
-                          std::ranges::any_of(schedule({formulas.mask, formulas.scale}), divides);
+    const bool has_more =
+        (dequantises_keys(problem) && !blocking.raw.keys) || request.analysis<HookSurvey>().needs_registers;
     return 56 + margin + 8 * blocking.row_blocks + 2 * passes + (blocking.holds_queries ? 20 : 0) + (has_more ? 8 : 0);
   }
 };

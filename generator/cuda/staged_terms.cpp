@@ -140,8 +140,6 @@ int Staging::bytes() const {
   return sum;
 }
 
-bool Staging::has_strips() const { return std::ranges::count(terms_, Kind::strip, &StagedTerm::kind) != 0; }
-
 void Staging::add_names(gpu::Source& source) const {
   const Hooks& hooks = source.context().hooks;
   const gpu::Record sequence = gpu::sequence_record(hooks);

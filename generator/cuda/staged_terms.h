@@ -48,7 +48,6 @@ class Staging {
   int bytes() const;
   /// Whether the hooks are left to compute or load such terms for every pair.
   bool leaves_terms() const { return leaves_terms_; }
-  bool has_strips() const;
   FoldedScales folded() const { return folded_; }
 
   /// Adds the terms, and the hooks of the logit and the mask, which read them.

@@ -17,9 +17,8 @@ using Blocking = WarpgroupBlocking;
 
 Knob switch_knob(std::string name, std::vector<int> swept) { return {std::move(name), std::move(swept), 1, 0}; }
 
-void add_names(gpu::Source& source, const Request& request, const Config& config) {
+void add_names(gpu::Source& source, const Request& request, const Config& config, const Blocking& blocking) {
   const Problem& problem = source.problem();
-  const Blocking blocking(request, config);
   const bool rereads_caches = request.phase == Phase::prefill || blocking.rows.heads < problem.geometry.group();
   source.add_constant("block_rows", blocking.block_rows);
   source.add_constant("group_columns", blocking.group_columns);
@@ -165,8 +164,9 @@ class WgmmaFamily final : public gpu::AttentionFamily {
   }
 
   void add_kernel(gpu::Source& source, const Request& request, const Config& config) const override {
-    add_names(source, request, config);
-    source.include(fmt::format("cuda/sm90/{}.cuh", Blocking(request, config).seesaws ? "wgmma_seesaw" : name()));
+    const Blocking blocking(request, config);
+    add_names(source, request, config, blocking);
+    source.include(fmt::format("cuda/sm90/{}.cuh", blocking.seesaws ? "wgmma_seesaw" : name()));
   }
 
   bool is_wide_;

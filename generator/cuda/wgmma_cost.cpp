@@ -34,23 +34,33 @@ double tile_cycles(const Geometry& geometry, const WarpgroupBlocking& blocking) 
   return std::max({one_consumer, all_consumers, dequantiser}) + 0.3 * std::min(one_consumer, all_consumers);
 }
 
-/// Most of what the producer needs is for the mask's test of a tile, which grows with the summaries that it reads.
-int producer_registers(const Problem& problem, const WarpgroupBlocking& blocking) {
-  const Formulas& formulas = problem.definition->formulas;
-  const std::vector<Expr> nodes = schedule({formulas.mask, formulas.score});
-  const auto reads_pairs = [](Expr node) { return node->op == Op::load && node.depends_on(uses(Var::k, Var::k_idx)); };
-  if (std::ranges::any_of(nodes, reads_pairs)) return 72;
-  const bool is_plain = problem.modes().kv_layout == Layout::dense && problem.modes().q_layout == Layout::dense;
-  return is_plain && blocking.caches_have_maps && !blocking.values_stay_e4m3 && nodes.size() <= 4 ? 40 : 56;
-}
+/// What the producer needs. Most is for the mask's test of a tile, which grows with the summaries that it reads.
+class ProducerRegisters {
+ public:
+  explicit ProducerRegisters(const Problem& problem) {
+    const Formulas& formulas = problem.definition->formulas;
+    const std::vector<Expr> nodes = schedule({formulas.mask, formulas.score});
+    reads_pairs_ = std::ranges::any_of(
+        nodes, [](Expr node) { return node->op == Op::load && node.depends_on(uses(Var::k, Var::k_idx)); });
+    is_plain_ =
+        problem.modes().kv_layout == Layout::dense && problem.modes().q_layout == Layout::dense && nodes.size() <= 4;
+  }
+
+  int of(const WarpgroupBlocking& blocking) const {
+    if (reads_pairs_) return 72;
+    return is_plain_ && blocking.caches_have_maps && !blocking.values_stay_e4m3 ? 40 : 56;
+  }
+
+ private:
+  bool reads_pairs_, is_plain_;
+};
 
 /// Such a config compiles, but spills.
-bool is_short_of_registers(const Problem& problem, const WarpgroupBlocking& blocking) {
-  const bool has_tensors = !problem.definition->tensors.empty();
-  const int other_registers = has_tensors ? 48 : 32;
+bool is_short_of_registers(const Request& request, const WarpgroupBlocking& blocking) {
+  const int other_registers = request.problem.definition->tensors.empty() ? 32 : 48;
+  const int for_producer = request.analysis<ProducerRegisters>().of(blocking);
   const bool is_tight = blocking.consumers == 3 && (blocking.group_columns > 96 || !blocking.overlaps_softmax);
-  return is_tight ||
-         (blocking.shares_registers() && blocking.producer_registers < producer_registers(problem, blocking)) ||
+  return is_tight || (blocking.shares_registers() && blocking.producer_registers < for_producer) ||
          blocking.matrix_registers() + other_registers > blocking.consumer_registers;
 }
 
@@ -61,7 +71,7 @@ double wgmma_cost(const Request& request, const WarpgroupBlocking& blocking) {
   const double unusual =
       blocking.shares_registers() && blocking.consumer_registers != WarpgroupBlocking::usual_registers ? 1.001 : 1;
   const double cycles =
-      tile_cycles(problem.geometry, blocking) * (is_short_of_registers(problem, blocking) ? 1.5 : unusual);
+      tile_cycles(problem.geometry, blocking) * (is_short_of_registers(request, blocking) ? 1.5 : unusual);
   if (gpu::has_one_token(request)) {
     const double tile_bytes = blocking.key_slot_bytes + blocking.value_slot_bytes;
     const double copying = tile_bytes / memory_bytes_per_cycle * (1 + 8192 / (blocking.stages * tile_bytes));

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "generator/analysis/mask_analysis.h"
+#include "generator/language/scales.h"
 #include "support/arithmetic.h"
 #include "support/elements.h"
 #include "tuner/reference/dropout.h"
@@ -37,7 +38,7 @@ void sparsemax(Vector& scores) {
 }
 
 void round_to_e4m3(Vector& row) {
-  constexpr double largest_e4m3 = 448;
+  const double largest_e4m3 = largest_value(Format::e4m3);
   double largest = 0;
   for (const double value : row) largest = std::max(largest, std::abs(value));
   if (largest == 0 || std::isinf(largest)) return;

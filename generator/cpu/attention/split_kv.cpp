@@ -1,7 +1,6 @@
 #include "generator/cpu/attention/split_kv.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "generator/cpu/attention/summarise.h"
 #include "generator/kernel/order_knobs.h"
@@ -59,7 +58,7 @@ class SplitPolicy {
   }
 
   Value splits_of(Kernel& kernel, const WorkItem& item) const {
-    if (!is_fixed()) return kernel.own_size(most_splits);
+    if (!is_fixed()) return kernel.own_size("most_splits", most_splits);
     const Value keys = item.scope.index(kernel.hooks().kv_len) - item.scope.index(kernel.hooks().first_key);
     return select(item.queries.lo <= item.queries.hi, clamp(max(keys, 0) / least_keys_per_split, 1, most_fixed_splits),
                   1);
@@ -67,7 +66,7 @@ class SplitPolicy {
 
   Value first_slot(Kernel& kernel, const WorkItem& item, const Value& token_tile) const {
     const Value head_tile = item.first_head / item.tile.heads;
-    if (!is_fixed()) return (token_tile * head_tiles_ + head_tile) * kernel.own_size(most_splits);
+    if (!is_fixed()) return (token_tile * head_tiles_ + head_tile) * kernel.own_size("most_splits", most_splits);
     // Only tiles with queries have slots, and the first sequence may have one more than the others.
     const Value tile = item.b * tiles_per_sequence_ + min(item.b, 1) + ceil_div(item.queries.lo, item.tile.tokens);
     return (tile * head_tiles_ + head_tile) * most_fixed_splits;
@@ -104,16 +103,17 @@ Program build_split_kv(const Request& request, const std::string& name, const At
 
   const Size head_run = head_tiles_in_run(request, tiling);
   const Size runs = tiling.token_tiles * ceil_div(Size(tiling.head_tiles), head_run);
-  const Argument is_combine{Argument::Kind::size, std::numeric_limits<int>::min(), 0};
+  Argument is_combine{};
   Kernel::add_step(context, name, runs * policy.most_splits, [&](Kernel& kernel, const Value& index) {
+    is_combine = kernel.own_word("is_combine", 0);
     const Value computing = equal(kernel.word(is_combine, Scalar::i64), 0);
-    const Value items_per_run = select(computing, kernel.own_size(policy.most_splits), 1);
+    const Value items_per_run = select(computing, kernel.own_size("most_splits", policy.most_splits), 1);
     const Value run = index / items_per_run;
     const Value number = index % items_per_run;
     // A head's tiles run together, to share its keys in cache, and last first, since those see the most keys.
     const Value token_tiles = kernel.size(tiling.token_tiles);
     const Value token_tile = token_tiles - 1 - run % token_tiles;
-    const Value run_length = kernel.own_size(head_run);
+    const Value run_length = kernel.own_size("head_run", head_run);
     const Value first = run / token_tiles * run_length;
     const Span head_tiles{first, min(first + run_length, tiling.head_tiles)};
     WorkItem::open(kernel, tiling, token_tile, head_tiles, [&](const WorkItem& item) {

@@ -78,7 +78,7 @@ void summarise(Kernel& kernel, const Summary& summary, const Box& elements, cons
 
 void fill_part(Kernel& kernel, const SummaryStep& step, const Value& item) {
   const std::vector<int>& cell = step.summary->cell;
-  const Value parts = kernel.own_size(step.parts);
+  const Value parts = kernel.own_size("parts", step.parts);
   const Value group = item / parts;
   const Value part = item % parts;
   const Box box = box_of(kernel, step, group);

@@ -114,7 +114,7 @@ void TensorGradients::add_total_step(Context& context, const Gradient& gradient,
     const Pointer sums = kernel.workspace(gradient.offset, Scalar::f32) + row * kernel.size(length);
     kernel.loop(begin, min(begin + run_length, kernel.size(length)), 1, [&](const Value& i) {
       Variable total = kernel.variable(0.0);
-      kernel.loop(kernel.own_size(copies),
+      kernel.loop(kernel.own_size("copies", copies),
                   [&](const Value& copy) { total = total + sums[copy * kernel.size(gradient.elements) + i]; });
       if (!position.empty()) position.back() = i;
       const Format format = float_format(kernel.access(gradient.output).dtype);

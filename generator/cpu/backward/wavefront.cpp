@@ -34,7 +34,7 @@ Wavefront::Wavefront(const Context& context, const BackwardBlocking& blocking, c
 }
 
 Value Wavefront::has_whole_sequences(Kernel& kernel) const {
-  return has_whole_sequences_ == 0 ? kernel.constant(0, Scalar::i1) : kernel.own_size(strands_[by_chunk]) < 2;
+  return has_whole_sequences_ == 0 ? kernel.constant(0, Scalar::i1) : kernel.own_size("chunks", strands_[by_chunk]) < 2;
 }
 
 void Wavefront::add_step(Context& context, const std::function<void(Kernel&, const Block&)>& body) const {
@@ -42,7 +42,7 @@ void Wavefront::add_step(Context& context, const std::function<void(Kernel&, con
   Kernel::add_step(context, "wavefront", grid, [&](Kernel& kernel, const Value& index) {
     const Value heads = kernel.size(strands_[by_head]);
     const Value sequences = kernel.size(strands_[by_sequence]);
-    const Value chunks = kernel.own_size(strands_[by_chunk]);
+    const Value chunks = kernel.own_size("chunks", strands_[by_chunk]);
     const PerStrandAxis<Value> strand = {index % heads, index / heads % sequences, index / heads / sequences};
     const Value key_chunk = kernel.size(Symbol::round) - (chunks - 1 - strand[by_chunk]);
     const auto for_share = [&](StrandAxis axis, const Value& stride, const Size& count, const auto& each) {
@@ -62,7 +62,7 @@ void Wavefront::add_step(Context& context, const std::function<void(Kernel&, con
 /// Chunks are cut from the tensors' whole token axes, so they are the same in every sequence.
 void Wavefront::for_tiles(Kernel& kernel, const Block& block, const std::function<void(const Visit&)>& visit) const {
   const auto& [strand, b, kv_head, key_chunk] = block;
-  const Value chunks = kernel.own_size(strands_[by_chunk]);
+  const Value chunks = kernel.own_size("chunks", strands_[by_chunk]);
   const auto tiles_of = [&](const Value& chunk, Symbol tokens, int tile) {
     const Value tiles = kernel.size(ceil_div(Size(tokens), tile));
     return Span{tiles * chunk / chunks, tiles * (chunk + 1) / chunks};
