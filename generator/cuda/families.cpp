@@ -1,6 +1,7 @@
 #include "generator/cuda/families.h"
 
 #include "generator/cuda/tensor_cores.h"
+#include "generator/gpu/backward/portable.h"
 #include "generator/gpu/cxx_source.h"
 #include "generator/gpu/portable.h"
 #include "generator/gpu/rowwise.h"
@@ -44,7 +45,8 @@ const gpu::Platform& platform() {
                                      .skeletons = "gpu/{}.h",
                                      .make_source = gpu::make_cxx_source,
                                      .resident_bytes = std::int64_t{16} << 20,
-                                     .skips_zero_biases = true};
+                                     .skips_zero_biases = true,
+.adds_atomically = true};
   return cuda;
 }
 
@@ -54,8 +56,9 @@ std::vector<const Family*> families() {
   static const MmaIndexerFamily mma_indexer(platform());
   static const gpu::IndexerFamily indexer(platform());
   static const gpu::SparsemaxFamily sparsemax(platform());
+  static const gpu::PortableBackwardFamily portable_backward(platform());
   return {&wgmma_family(), &wide_wgmma_family(), &mma_family(), &portable,
-          &rowwise,        &mma_indexer,         &indexer,      &sparsemax};
+          &rowwise,        &mma_indexer,         &indexer,      &sparsemax, &wgmma_backward_family(), &mma_backward_family(), &portable_backward};
 }
 
 }  // namespace attnjit::cuda

@@ -17,5 +17,8 @@ const Family& wgmma_family();
 const Family& wide_wgmma_family();
 /// Tensor cores through mma.sync, for f16 and bf16.
 const Family& mma_family();
+/// The backward pass on each of the two.
+const Family& wgmma_backward_family();
+const Family& mma_backward_family();
 
 }  // namespace attnjit::cuda

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "generator/gpu/cxx_source.h"
 #include "generator/kernel/order_knobs.h"
 #include "generator/language/settings.h"
 #include "support/errors.h"
@@ -39,12 +38,18 @@ FoldedScales foldable_scales(const Problem& problem) {
           is_foldable(problem.v_format, problem.geometry.value_dim, formulas.v_scale)};
 }
 
-std::string tensor_core_objection(const Request& request) {
+std::string operand_objection(const Request& request) {
   const Problem& problem = request.problem;
-  const Geometry& geometry = problem.geometry;
   if (problem.operand_format() == Format::f32) return "it needs one of q, k and v in 16 bits or fewer";
   if (request.target.compute_capability < (problem.operand_format() == Format::f16 ? 75 : 80))
     return "it needs sm_75 for f16, and sm_80 for bf16";
+  return {};
+}
+
+std::string tensor_core_objection(const Request& request) {
+  const Problem& problem = request.problem;
+  const Geometry& geometry = problem.geometry;
+  if (std::string objection = operand_objection(request); !objection.empty()) return objection;
   if (geometry.head_dim % 8 != 0 || geometry.value_dim % 8 != 0 || geometry.pe_dim % 8 != 0)
     return "it needs head sizes that are multiples of 8";
   for (const auto& [name, is_copied] :
@@ -71,10 +76,15 @@ double ordered_share(const Config& config, RowTile rows, int tile_keys) {
   return straddling(TokenOrder::grain, rows.tokens, tile_keys) * (0.3 + (rows.tokens + tile_keys) / 1000.0);
 }
 
+void add_operand_type(gpu::Source& source) {
+  const Format format = source.problem().operand_format();
+  source.add(fmt::format("#define MMA_TYPE \"{}\"\n", name_of(format)));
+  source.add_format("operand", format);
+}
+
 void add_tensor_core_names(gpu::Source& source, const TensorCoreOptions& options) {
   const Problem& problem = source.problem();
-  source.add(fmt::format("#define MMA_TYPE \"{}\"\nusing OperandFormat = {};\n", name_of(problem.operand_format()),
-                         gpu::format_type(problem.operand_format())));
+  add_operand_type(source);
   source.add_constant("rescale_threshold", options.rescale_threshold);
   source.add_constant("dequantise_batch", options.dequantise_batch);
   source.add_flag("keys_stay_e4m3", options.keys_stay_e4m3);

@@ -22,6 +22,8 @@ bool dequantises_values(const Problem& problem);
 /// Those caches of bytes whose scale is the same along a row, and so can be applied apart from their elements.
 FoldedScales foldable_scales(const Problem& problem);
 
+/// To the types alone. The next is also to the rows that a kernel copies from the caller's tensors.
+std::string operand_objection(const Request& request);
 std::string tensor_core_objection(const Request& request);
 
 /// `stage_terms` and those of a token order, where they apply.
@@ -36,6 +38,8 @@ struct TensorCoreOptions {
   Staging staging{};
 };
 
+/// `MMA_TYPE` and `OperandFormat`.
+void add_operand_type(gpu::Source& source);
 /// Adds the generated names that their shared skeletons need.
 void add_tensor_core_names(gpu::Source& source, const TensorCoreOptions& options);
 

@@ -1,5 +1,6 @@
 #include "generator/cuda/wgmma_instructions.h"
 
+#include <array>
 #include <vector>
 
 #include <fmt/ranges.h>
@@ -16,14 +17,16 @@ std::string placeholders(int first, int count) {
   return text;
 }
 
-enum class Product : std::uint8_t { ABt, AB };
+enum class Product : std::uint8_t { ABt, AB, AtB };
+constexpr std::array product_names = {"ABt", "AB", "AtB"};
 
 std::string wgmma_function(Product product, Format format, int columns, bool left_in_registers) {
   // wgmma takes B by columns, so for AB it transposes the tile as it reads it. Products of 8-bit types can do no such
   // thing.
   const bool is_8_bit = format == Format::e4m3;
+  const std::string left_transposes = left_in_registers ? "" : fmt::format(", {:d}", product == Product::AtB);
   const std::string transposes =
-      is_8_bit ? "" : fmt::format("{}, {:d}", left_in_registers ? "" : ", 0", product == Product::AB);
+      is_8_bit ? "" : fmt::format("{}, {:d}", left_transposes, product != Product::ABt);
   const int sums = columns / 2;
   std::vector<std::string> outputs;
   outputs.reserve(static_cast<std::size_t>(sums));
@@ -44,7 +47,7 @@ INLINE void wgmma_{product}(Accumulator (&sums)[{blocks}], {left_type} left, u64
       fmt::arg("left_type", left_in_registers ? "const Fragment&" : "u64"),
       fmt::arg("left", left_in_registers ? "{" + placeholders(sums, 4) + "}" : placeholders(sums, 1)),
       fmt::arg("transposes", transposes), fmt::arg("depth", is_8_bit ? 32 : 16),
-      fmt::arg("product", product == Product::ABt ? "ABt" : "AB"),
+      fmt::arg("product", product_names.at(static_cast<std::size_t>(product))),
       fmt::arg("left_inputs",
                left_in_registers
                    ? R"("r"(left.quarters[0]), "r"(left.quarters[1]), "r"(left.quarters[2]), "r"(left.quarters[3]))"
@@ -60,5 +63,7 @@ std::string wgmma_functions(Format abt_format, int abt_columns, Format ab_format
   for (const int columns : ab_columns) text += wgmma_function(Product::AB, ab_format, columns, true);
   return text;
 }
+
+std::string wgmma_atb_function(Format format, int columns) { return wgmma_function(Product::AtB, format, columns, false); }
 
 }  // namespace attnjit::cuda

@@ -6,7 +6,6 @@
 #include "generator/gpu/summaries.h"
 #include "generator/kernel/order_knobs.h"
 #include "support/arithmetic.h"
-#include "support/errors.h"
 
 namespace attnjit::gpu {
 namespace {
@@ -24,14 +23,6 @@ Size section_head_tiles(const Problem& problem, const Tiling& tiling, std::int64
   return min(max(kv_heads, 1), geometry.kv_heads) * (tiling.head_tiles / geometry.kv_heads);
 }
 
-/// Where sequence `b` starts along the owned axis, if that is ragged.
-Expr owned_begin(const Hooks& hooks, Along along) {
-  if (along == Along::keys) return hooks.span_begin;
-  return hooks.graph->import(hooks.key_token, [&](Expr node, const std::vector<Expr>&) {
-    return node.is(Var::k_idx) ? hooks.graph->integer(0) : Expr();
-  });
-}
-
 }  // namespace
 
 AttentionSteps::AttentionSteps(const Platform& platform, const Request& request, const Config& config,
@@ -39,12 +30,9 @@ AttentionSteps::AttentionSteps(const Platform& platform, const Request& request,
     : platform_(platform),
       shape_(shape),
       context_(request, {shape.rows.heads, shape.rows.tokens, shape.tile_keys, token_order(request, config)}),
-      tiling_(shape.along == Along::keys ? Tiling(request.problem, shape.rows, token_order(request, config))
-                                         : Tiling::of_keys(request.problem, shape.tile_keys)),
+      tiling_(request.problem, shape.rows, token_order(request, config)),
       split_(request, config, tiling_, shape.tile_keys),
       is_indexer_(request.problem.modes().kind == Kind::indexer) {
-  if (shape.along == Along::queries && (split_.enabled || request.problem.modes().sparse))
-    fail("internal: a walk along the queries takes neither split-KV nor sparse lists");
   const Geometry& geometry = request.problem.geometry;
   Program& program = context_.program;
   state_words_ =
@@ -57,16 +45,12 @@ AttentionSteps::AttentionSteps(const Platform& platform, const Request& request,
 
 std::unique_ptr<Source> AttentionSteps::begin_step(const Size& is_scheduled) const {
   auto source = platform_.make_source(platform_, context_);
-  add_hooks(*source, shape_.along);
+  add_hooks(*source);
   source->add_constant("tile_tokens", shape_.rows.tokens);
   source->add_constant("tile_heads", shape_.rows.heads);
   source->add_constant("tile_keys", shape_.tile_keys);
   source->add_constant("schedule_fields", schedule_fields);
-  source->add_flag("owned_is_ragged", tiling_.is_ragged);
-  source->add_hook("owned_begin", {{}, {Var::b}},
-                   tiling_.is_ragged ? owned_begin(context_.hooks, shape_.along) : context_.hooks.graph->integer(0));
-  source->add_size("owned_tokens", tiling_.tokens);
-  source->add_size("batch", Symbol::batch);
+  add_tiling(*source, tiling_, context_.hooks.span_begin);
   source->add_size("least_span", Symbol::least_span);
   source->add_size("most_span", Symbol::most_span);
   source->add_flag("is_batch_invariant", context_.batch_invariant);

@@ -14,8 +14,6 @@ struct AttentionShape {
   int tile_keys;
   int threads;
   int shared_bytes = 0;
-  /// A block owns `rows` and walks along the keys, or owns `tile_keys` and walks along the queries.
-  Along along = Along::keys;
   int most_blocks = 0;                  ///< If not 0, the grid is persistent: so many blocks share out the work items.
   bool draws_items = false;             ///< From a counter. Otherwise they take them in turn.
   int buffered_ranks = 0;               ///< Of an indexer's top-k.

@@ -13,6 +13,12 @@ namespace {
 
 char to_upper(char c) { return static_cast<char>(std::toupper(static_cast<unsigned char>(c))); }
 
+std::string format_name(std::string_view name) {
+  std::string camel_case;
+  for (const std::string& part : split(name, '_')) camel_case += to_upper(part[0]) + part.substr(1);
+  return camel_case + "Format";
+}
+
 Dialect make_dialect() {
   Dialect::Patterns booleans = {{Op::bit_not, "!{0}"}};
   Dialect::Patterns integers = {{Op::add, "wrapping_add({0}, {1})"},
@@ -60,10 +66,8 @@ class CxxSource final : public Source {
   void add_rows(std::string_view name, int operand) override {
     const bool is_present = operand >= 0 && problem().operand(operand).present;
     const bool is_aligned = is_present && problem().operand(operand).stride_class == StrideClass::aligned;
-    std::string format;
-    for (const std::string& part : split(name, '_')) format += to_upper(part[0]) + part.substr(1);
-    format += "Format";
-    add(fmt::format("using {} = {};\n", format, format_type(is_present ? format_of(operand) : problem().dtype)));
+    const std::string format = format_name(name);
+    add_format(name, is_present ? format_of(operand) : problem().dtype);
     add_flag(fmt::format("{}_is_aligned", name), is_aligned);
     std::vector<std::string> fields;
     if (is_present) {
@@ -75,6 +79,16 @@ class CxxSource final : public Source {
     }
     add_function(fmt::format("Rows<{}>", format), fmt::format("{}_rows", name), {},
                  fmt::format("{{{}}}", fmt::join(fields, ", ")));
+  }
+
+  void add_format(std::string_view name, Format format) override {
+    add(fmt::format("using {} = {};\n", format_name(name), format_type(format)));
+  }
+
+  void add_writer(std::string_view name, int operand) override {
+    add_function("void", name, {"i64 offset", "float value"},
+                 fmt::format("write_float<{}>({}, offset, value)", format_type(format_of(operand)),
+                             word(context().tensor(operand).address)));
   }
 
   std::string read(int tensor, Type type, const std::string& offset) override {

@@ -10,9 +10,9 @@ namespace {
 
 using enum Var;
 
-/// What depends only on the sequence, or only on the axis that a work item owns, is computed once.
+/// What depends only on the sequence, or only on the query row, is computed once.
 struct Hoisted {
-  Hoisted(const Hooks& hooks, Along walk) : along(walk) {
+  explicit Hoisted(const Hooks& hooks) {
     Graph& graph = *hooks.graph;
     sequence = {"Sequence",
                 "sequence",
@@ -23,8 +23,7 @@ struct Hoisted {
                  {"q_offset", hooks.q_offset},
                  {"span_begin", hooks.span_begin},
                  {"span_end", hooks.span_end}}};
-    owned = along == Along::keys ? Record{"Row", "row", {{"h", graph.variable(h)}, {"q_idx", graph.variable(q_idx)}}}
-                                 : Record{"Column", "column", {{"k_idx", graph.variable(k_idx)}}};
+    row = {"Row", "row", {{"h", graph.variable(h)}, {"q_idx", graph.variable(q_idx)}}};
     const std::vector per_pair = {hooks.score,     hooks.mask,       hooks.scale, hooks.key_outer,
                                   hooks.key_token, hooks.key_mapped, hooks.kept};
     sequence.add_terms(invariants(per_pair, uses(b), row_variables | uses(k_idx, s)));
@@ -32,22 +31,18 @@ struct Hoisted {
       sequence.add_terms(invariants({hooks.order->token, hooks.order->is_query}, ~Uses{0}, row_variables));
       sequence.add_terms({hooks.order->tokens, hooks.order->q_len});
     }
-    owned.add_terms(owned_terms(along, per_pair));
+    row.add_terms(owned_terms(Along::keys, per_pair));
   }
 
   Parameters of_sequence(std::vector<Var> variables) const { return {{&sequence}, std::move(variables)}; }
 
   /// Of a hook of a query row, or with `has_key` of a row and a key, and of `others`.
-  Parameters of_row(bool has_key, const std::vector<Var>& others = {}) const {
-    Parameters parameters = of_sequence(along == Along::queries ? std::vector{h, q_idx} : std::vector<Var>());
-    if (along == Along::keys || has_key) parameters.records.push_back(&owned);
-    if (along == Along::keys && has_key) parameters.variables.push_back(k_idx);
-    parameters.variables.insert(parameters.variables.end(), others.begin(), others.end());
-    return parameters;
+  Parameters of_row(bool has_key, std::vector<Var> others = {}) const {
+    if (has_key) others.insert(others.begin(), k_idx);
+    return {{&sequence, &row}, std::move(others)};
   }
 
-  Along along;
-  Record sequence, owned;
+  Record sequence, row;
 };
 
 /// Of the weight `s`. Sparsemax has no sum that would bring a dropped NaN to the output, so there it stays a NaN.
@@ -92,15 +87,14 @@ void add_constants(Source& source) {
 
 }  // namespace
 
-void add_hooks(Source& source, Along along) {
+void add_hooks(Source& source) {
   const Hooks& hooks = source.context().hooks;
   Graph& graph = *hooks.graph;
-  const Hoisted hoisted(hooks, along);
+  const Hoisted hoisted(hooks);
   add_constants(source);
   add_rope_and_norm_hooks(source, "q_norm", hooks.q_norm);
   source.add_record(hoisted.sequence, {{}, {b}});
-  source.add_record(hoisted.owned,
-                    hoisted.of_sequence(along == Along::keys ? std::vector{h, q_idx} : std::vector{k_idx}));
+  source.add_record(hoisted.row, hoisted.of_sequence({h, q_idx}));
   source.add_hook("key_outer", hoisted.of_sequence({k_idx}), hooks.key_outer);
   source.add_hook("key_token", hoisted.of_sequence({k_idx}), hooks.key_token);
   source.add_hook("key_mapped", hoisted.of_sequence({k_idx}), hooks.key_mapped);
@@ -130,18 +124,30 @@ void add_hooks(Source& source, Along along) {
   source.add_hook("ordered_length", hoisted.of_sequence({}),
                   source.context().batch_invariant ? order.q_len : order.tokens);
 
-  // 0, 1 and 2 stand for empty, partial and full.
   const MaskAnalysis& mask = source.context().mask;
-  const Expr is_full = skips_zero_biases(source) ? mask.all_visible & mask.all_unbiased : mask.all_visible;
-  source.add_hook("classify_tile", hoisted.of_sequence({h_lo, h_hi, q_lo, q_hi, k_lo, k_hi}),
-                  select(mask.any_visible, select(is_full, graph.integer(2), graph.integer(1)), zero));
+  add_tile_classes(source, skips_zero_biases(source) ? mask.all_visible & mask.all_unbiased : mask.all_visible);
 }
 
-Record sequence_record(const Hooks& hooks) { return Hoisted(hooks, Along::keys).sequence; }
+void add_tiling(Source& source, const Tiling& tiling, Expr span_begin) {
+  source.add_flag("owned_is_ragged", tiling.is_ragged);
+  source.add_hook("owned_begin", {{}, {b}}, span_begin);
+  source.add_size("owned_tokens", tiling.tokens);
+  source.add_size("batch", Symbol::batch);
+}
+
+void add_tile_classes(Source& source, Expr is_full) {
+  const Hooks& hooks = source.context().hooks;
+  Graph& graph = *hooks.graph;
+  const Expr visible_class = select(is_full, graph.integer(2), graph.integer(1));
+  source.add_hook("classify_tile", Hoisted(hooks).of_sequence({h_lo, h_hi, q_lo, q_hi, k_lo, k_hi}),
+                  select(source.context().mask.any_visible, visible_class, graph.integer(0)));
+}
+
+Record sequence_record(const Hooks& hooks) { return Hoisted(hooks).sequence; }
 
 void add_logit_hooks(Source& source, const Record* staged, Expr key_factor) {
   const Hooks& hooks = source.context().hooks;
-  const Hoisted hoisted(hooks, Along::keys);
+  const Hoisted hoisted(hooks);
   const Logit logit(source.problem(), hooks, hooks.score, key_factor);
   Parameters parameters = hoisted.of_row(true, {s});
   if (staged != nullptr) parameters.records.push_back(staged);
@@ -159,7 +165,7 @@ void add_logit_hooks(Source& source, const Record* staged, Expr key_factor) {
 
 void add_mask_key_hooks(Source& source, const Record& staged) {
   const Hooks& hooks = source.context().hooks;
-  const Hoisted hoisted(hooks, Along::keys);
+  const Hoisted hoisted(hooks);
   Record key{"MaskKey", "mask_key", {}};
   for (const Expr node : schedule({hooks.mask})) {
     if (node->op == Op::load && node.depends_on(uses(k_idx)) && !node.depends_on(row_variables)) key.add_terms({node});
@@ -169,7 +175,7 @@ void add_mask_key_hooks(Source& source, const Record& staged) {
   for (const auto& [field, expr] : key.fields)
     shuffled += fmt::format("{}(shuffle(key.{}, lane)), ", source.type_name(expr->type), field);
   source.add_function("MaskKey", "from_lane", {"MaskKey key", "int lane"}, "{" + shuffled + "}");
-  source.add_hook("mask", {{&hoisted.sequence, &hoisted.owned, &key, &staged}, {k_idx}}, hooks.mask);
+  source.add_hook("mask", {{&hoisted.sequence, &hoisted.row, &key, &staged}, {k_idx}}, hooks.mask);
 }
 
 void add_rope_and_norm_hooks(Source& source, std::string_view name, Expr gain) {

@@ -7,12 +7,17 @@
 
 namespace attnjit::gpu {
 
-/// The problem's dims and modes, the records `Sequence` and either `Row` or `Column`, and the hooks.
+/// The problem's dims and modes, the records `Sequence` and `Row`, and the hooks.
 ///
-/// A walk along the keys hoists what depends on the query row alone into a `Row`, and its hooks take
-/// `(sequence, row, k_idx)`. A walk along the queries hoists the key's terms into a `Column`, and its hooks take
-/// `(sequence, column, h, q_idx)`. A hook that the spec has no use for gives zero.
-void add_hooks(Source& source, Along along);
+/// What depends on the query row alone is hoisted into a `Row`, and the hooks of a pair take `(sequence, row, k_idx)`.
+/// A hook that the spec has no use for gives zero.
+void add_hooks(Source& source);
+
+/// What locates a tile of the owned axis, along which sequence `b` starts at `span_begin`.
+void add_tiling(Source& source, const Tiling& tiling, Expr span_begin);
+
+/// `classify_tile`, whose 0, 1 and 2 stand for empty, partial and full.
+void add_tile_classes(Source& source, Expr is_full);
 
 /// What `add_hooks` declares as `Sequence`.
 Record sequence_record(const Hooks& hooks);

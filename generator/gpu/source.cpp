@@ -70,8 +70,16 @@ void Source::add_sizes(std::string_view name, const std::vector<Size>& values) {
 }
 
 void Source::add_memory(std::string_view name, const Size& workspace_offset) {
-  if (language_->address_type.empty()) return add_size(name, workspace_offset / 4);
-  add_function(language_->address_type, name, {}, word({Argument::Kind::scratch, -++own_words_, workspace_offset}));
+  add_function(memory_type(), name, {}, memory(workspace_offset));
+}
+
+std::string Source::memory(const Size& workspace_offset) {
+  if (language_->address_type.empty()) return word({Argument::Kind::size, -++own_words_, workspace_offset / 4});
+  return word({Argument::Kind::scratch, -++own_words_, workspace_offset});
+}
+
+std::string_view Source::memory_type() const {
+  return language_->address_type.empty() ? language_->size_type : language_->address_type;
 }
 
 void Source::add_function(std::string_view type, std::string_view name, const std::vector<std::string>& parameters,
@@ -100,7 +108,7 @@ void Source::add_function(std::string_view type, std::string_view name, const Pa
     }
   }
   for (const Var var : parameters.variables)
-    declared.push_back(variable(type_name(var == Var::s ? Type::real : Type::integer), name_of(var)));
+    declared.push_back(variable(type_name(context_->hooks.graph->variable(var)->type), name_of(var)));
   const std::string result = print(printer);
   define(type, name, declared, parameters.has_arguments, result, printer.lines());
 }
@@ -110,11 +118,17 @@ void Source::add_hook(std::string_view name, const Parameters& parameters, Expr 
 }
 
 void Source::add_hook(std::string_view name, const Parameters& parameters, const std::vector<Expr>& values) {
-  const std::string type = array_of(type_name(Type::integer), values.size());
+  add_array(type_name(values.front()->type), name, parameters, values.size(),
+            [&](ExprPrinter& printer, std::size_t i) { return printer.print(values[i]); });
+}
+
+void Source::add_array(std::string_view element, std::string_view name, const Parameters& parameters,
+                       std::size_t length, const std::function<std::string(ExprPrinter&, std::size_t)>& print) {
+  const std::string type = array_of(element, length);
   add_function(type, name, parameters, [&](ExprPrinter& printer) {
     std::vector<std::string> elements;
-    elements.reserve(values.size());
-    for (const Expr value : values) elements.push_back(printer.print(value));
+    elements.reserve(length);
+    for (std::size_t i = 0; i < length; ++i) elements.push_back(print(printer, i));
     return aggregate(type, elements);
   });
 }

@@ -65,8 +65,11 @@ class Source {
   void add_function(std::string_view type, std::string_view name, const Parameters& parameters,
                     const std::function<std::string(ExprPrinter&)>& print);
   void add_hook(std::string_view name, const Parameters& parameters, Expr value);
-  /// One that gives an array of ints.
+  /// One that gives an array of values of one type.
   void add_hook(std::string_view name, const Parameters& parameters, const std::vector<Expr>& values);
+  /// One that gives an array of `length` elements, each of which `print` spells.
+  void add_array(std::string_view element, std::string_view name, const Parameters& parameters, std::size_t length,
+                 const std::function<std::string(ExprPrinter&, std::size_t)>& print);
   void declare_record(const Record& record);
   /// Its type, and the function `load_NAME` that fills it.
   void add_record(const Record& record, const Parameters& parameters);
@@ -76,10 +79,18 @@ class Source {
   virtual void add_rows(std::string_view name, int operand) = 0;
   void add_rows(std::string_view name) { add_rows(name, problem().index_of(name)); }
 
+  /// `NameFormat` in C++. In WGSL, `${NAME_format}` and the flag `NAME_is_half`.
+  virtual void add_format(std::string_view name, Format format) = 0;
+  /// A function `name(offset, value)` that rounds a float to an element of an output.
+  virtual void add_writer(std::string_view name, int operand) = 0;
+
   /// The position of an argument, and the expression that reads it.
   std::size_t position(const Argument& argument) { return position_of(arguments_, argument); }
   std::string word(const Argument& argument);
   std::string size(const Size& value) { return word({Argument::Kind::size, 0, value}); }
+  /// The same for a place in the workspace, and its type.
+  std::string memory(const Size& workspace_offset);
+  std::string_view memory_type() const;
   /// The expression for the offset of an element of an operand or summary. Its indices are clamped.
   std::string offset_in(int tensor, const std::vector<std::string>& indices);
   /// The expression that reads an element of an operand or summary as the spec's `type`.

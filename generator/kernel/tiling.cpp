@@ -44,10 +44,7 @@ Tiling::Tiling(const Problem& problem, RowTile rows, const TokenOrder& order)
     : Tiling(rows, problem.geometry.heads, problem.modes().q_layout == Layout::ragged, count_places(order)) {}
 
 Tiling Tiling::of_keys(const Problem& problem, int tile_keys) {
-  const Layout layout = problem.modes().kv_layout;
-  // A ring's keys may begin anywhere in a tile.
-  const Size keys = key_capacity(problem) + (layout == Layout::ring ? tile_keys - 1 : 0);
-  return {{tile_keys, 1}, problem.geometry.kv_heads, layout == Layout::ragged, keys};
+  return {{tile_keys, 1}, problem.geometry.kv_heads, problem.modes().kv_layout == Layout::ragged, Symbol::kv_tokens};
 }
 
 }  // namespace attnjit

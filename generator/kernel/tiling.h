@@ -39,7 +39,7 @@ Size key_capacity(const Problem& problem);
 struct Tiling {
   /// Of the query rows.
   Tiling(const Problem& problem, RowTile rows, const TokenOrder& order = {});
-  /// Of each KV head's keys. A sequence's first tile is the one that holds its `first_key`.
+  /// Of each KV head's keys, in a dense or ragged cache.
   static Tiling of_keys(const Problem& problem, int tile_keys);
 
   RowTile tile;

@@ -8,7 +8,7 @@ namespace attnjit::metal {
 
 const gpu::Platform& platform();
 
-/// Those below, and `rowwise`. Ties go to the earlier.
+/// Those below, `rowwise` and `portable_backward`. Ties go to the earlier.
 std::vector<const Family*> families();
 
 /// The kernel of a fill step.
@@ -26,5 +26,7 @@ const Family& portable_family();
 const Family& sparsemax_family();
 /// Scores on SIMD-group matrices, and a top-k in threadgroup memory.
 const Family& indexer_family();
+/// The backward pass on 8x8 SIMD-group matrices.
+const Family& simdgroup_backward_family();
 
 }  // namespace attnjit::metal

@@ -1,6 +1,7 @@
 #include "generator/problem/hooks.h"
 
 #include <cmath>
+#include <tuple>
 
 #include "generator/expr/operators.h"
 #include "generator/language/settings.h"
@@ -30,8 +31,7 @@ class Lowering {
       const auto [begin, end] = interval("q_offsets", tokens);
       hooks.q_offset = begin;
       hooks.q_len = end - begin;
-      hooks.span_begin = select(b_ <= 0, zero_, begin);
-      hooks.span_end = select(b_ + 2 < graph_->extent(problem_->index_of("q_offsets"), 0), end, tokens);
+      std::tie(hooks.span_begin, hooks.span_end) = span("q_offsets", tokens);
     }
     hooks.q_len = shortened("q_lens", hooks.q_len);
   }
@@ -40,7 +40,8 @@ class Lowering {
     Hooks& hooks = *hooks_;
     const Expr k_idx = graph_->variable(Var::k_idx);
     const Expr capacity = extent("k", Role::token);
-    hooks.first_key = zero_;
+    hooks.first_key = hooks.kv_offset = hooks.kv_span_begin = zero_;
+    hooks.kv_span_end = capacity;
     hooks.key_mapped = graph_->boolean(true);
     hooks.key_outer = b_;
     hooks.key_token = k_idx;
@@ -58,6 +59,8 @@ class Lowering {
         hooks.kv_len = shortened("kv_lens", end - begin);
         hooks.key_outer = zero_;
         hooks.key_token = begin + k_idx;
+        hooks.kv_offset = begin;
+        std::tie(hooks.kv_span_begin, hooks.kv_span_end) = span("kv_offsets", capacity);
         break;
       }
       case Layout::paged:
@@ -164,6 +167,13 @@ class Lowering {
   std::pair<Expr, Expr> interval(std::string_view offsets, Expr limit) const {
     const Expr begin = clamp(read(offsets, {b_}), 0, limit);
     return {begin, clamp(read(offsets, {b_ + 1}), begin, limit)};
+  }
+
+  /// The first and the last sequence take the tokens that lie before and after them all.
+  std::pair<Expr, Expr> span(std::string_view offsets, Expr tokens) const {
+    const auto [begin, end] = interval(offsets, tokens);
+    return {select(b_ <= 0, zero_, begin),
+            select(b_ + 2 < graph_->extent(problem_->index_of(offsets), 0), end, tokens)};
   }
 
   Expr shortened(std::string_view lengths, Expr room) const {

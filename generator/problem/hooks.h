@@ -24,6 +24,7 @@ struct Hooks {
   Expr q_offset;   ///< Of query 0, along the token axis of `q`.
   /// Spans divide the token axis among the sequences, gaps included, so that every output row has one writer.
   Expr span_begin, span_end;
+  Expr kv_offset, kv_span_begin, kv_span_end;  ///< The same three for a dense or ragged cache.
 
   // Of key `k_idx`, which is from `first_key` and below `kv_len`.
   Expr key_outer, key_token;  ///< Its place along the first two logical axes of the cache.

@@ -14,12 +14,13 @@ const gpu::Platform& platform() {
       },
       .chunk_size = chunk_size,
       .most_helper_threads = 128,
-      .least_workspace_bytes = workspace_alignment};  // Every shader binds it.
+      .least_workspace_bytes = workspace_alignment,  // Every shader binds it.
+      .has_pointers = false};
   return webgpu;
 }
 
 std::vector<const Family*> families() {
-  return {&tiled_family(), &streaming_family(), &indexer_family(), &sparsemax_family(), &rowwise_family()};
+  return {&tiled_family(), &streaming_family(), &indexer_family(), &sparsemax_family(), &rowwise_family(), &backward_family()};
 }
 
 }  // namespace attnjit::webgpu

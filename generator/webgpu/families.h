@@ -21,5 +21,7 @@ const Family& indexer_family();
 const Family& sparsemax_family();
 /// `append`, `compressor` and `merge`.
 const Family& rowwise_family();
+/// `portable_backward`, within a browser's limits.
+const Family& backward_family();
 
 }  // namespace attnjit::webgpu

@@ -8,19 +8,10 @@
 #include "generator/webgpu/source.h"
 #include "generator/webgpu/staging.h"
 #include "generator/webgpu/target.h"
-#include "support/elements.h"
 #include "support/errors.h"
 
 namespace attnjit::webgpu {
 namespace {
-
-/// `store_NAME_bits`. Returns the variables that describe the tensor.
-Variables add_bit_store(Source& source, int tensor) {
-  Variables variables = source.bind(tensor, "atomic<u32>");
-  variables["width"] = std::to_string(8 * size_of(source.context().tensor(tensor).dtype));
-  source.add_access("store_bits", variables);
-  return variables;
-}
 
 Step append_step(const Context& context, const gpu::Cache& cache, int threads) {
   const Problem& problem = context.problem;
@@ -33,14 +24,14 @@ Step append_step(const Context& context, const gpu::Cache& cache, int threads) {
   source.add_constant("stored_dim", stored_extent(cache.format, cache.dim));
   source.add_flag("is_scaled", !cache.scale.is(1));
   if (computed != nullptr) {
-    source.define({{"scale_name", add_bit_store(source, cache.scale->index).at("name")},
+    source.define({{"scale_name", source.add_bit_store(cache.scale->index).at("name")},
                    {"scale_format", std::string(name_of(float_format(context.tensor(cache.scale->index).dtype)))}});
   }
   for (const int tensor : {stored, fresh})
     source.add_row_offset(problem.operand(tensor).name, problem.operand(tensor), context.tensor(tensor));
   source.reader(fresh);
   const bool aligned = problem.operand(stored).stride_class == StrideClass::aligned;
-  source.define(add_bit_store(source, stored));
+  source.define(source.add_bit_store(stored));
   source.define({{"step", source.size(context.tensor(stored).strides.back())},
                  {"new_step", source.size(context.tensor(fresh).strides.back())},
                  {"format", std::string(name_of(cache.format))},

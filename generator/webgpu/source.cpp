@@ -16,7 +16,11 @@ namespace {
 
 /// A spec's own names never reach a shader.
 std::string name_in_shader(const Problem& problem, int tensor) {
-  const bool built_in = std::ssize(problem.definition->tensors) <= tensor && tensor < std::ssize(problem.operands);
+  const auto is_built_in = [&](int index) {
+    return std::ssize(problem.definition->tensors) <= index && index < std::ssize(problem.operands);
+  };
+  const bool built_in = is_built_in(tensor) &&
+                        (problem.operand(tensor).gradient_of < 0 || is_built_in(problem.operand(tensor).gradient_of));
   return built_in ? problem.operand(tensor).name : fmt::format("tensor{}", tensor);
 }
 
@@ -67,6 +71,26 @@ void Source::add_rows(std::string_view name, int index) {
   add_row_offset(name, operand, access);
   if (operand.has_rows() || output)
     add_access(!output ? "load" : operand.has_rows() ? "store" : "store_word", variables);
+}
+
+Variables Source::add_bit_store(int tensor) {
+  Variables variables = bind(tensor, "atomic<u32>");
+  variables["width"] = std::to_string(8 * size_of(context().tensor(tensor).dtype));
+  add_access("store_bits", variables);
+  return variables;
+}
+
+void Source::add_format(std::string_view name, Format format) {
+  define({{fmt::format("{}_format", name), std::string(name_of(format))}});
+  add_flag(fmt::format("{}_is_half", name), format != Format::f32);
+}
+
+void Source::add_writer(std::string_view name, int operand) {
+  const Format format = format_of(operand);
+  const std::string bits =
+      format == Format::f32 ? "bitcast<u32>(value)" : fmt::format("pack_{}(vec2f(value, 0))", name_of(format));
+  const std::string tensor = add_bit_store(operand).at("name");
+  add(fmt::format("fn {}(offset: i32, value: f32) {{ store_{}_bits(offset, {}); }}\n", name, tensor, bits));
 }
 
 /// A position multiplies the error of a GPU's `pow`, so frequencies that depend on `d` alone are worked out here.

@@ -31,6 +31,10 @@ class Source final : public gpu::Source {
   void add_rows(std::string_view name, int operand) override;
   /// `NAME_row(place)`: the offset of the row at a place along the outer, token and head axes.
   void add_row_offset(std::string_view name, const Operand& operand, const TensorAccess& access);
+  /// `store_NAME_bits`. Returns the variables that describe the tensor.
+  Variables add_bit_store(int tensor);
+  void add_format(std::string_view name, Format format) override;
+  void add_writer(std::string_view name, int operand) override;
   void add_rope_frequencies(Expr frequency) override;
 
   /// Binds an operand or summary as an array of `element`. Gives a skeleton's `name`, `buffer` and `origin` for it.

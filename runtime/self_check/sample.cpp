@@ -40,11 +40,11 @@ Problem sample_problem(const Request& request) {
   return problem;
 }
 
-/// Values from -2 to 2, which spread a row's weights unevenly.
-Bytes random_values(const TensorView& view, Format format, std::minstd_rand& random) {
+/// Values within 2 of `middle`, which spread a row's weights unevenly.
+Bytes random_values(const TensorView& view, Format format, std::minstd_rand& random, double middle = 0) {
   Bytes bytes(bytes_of(view));
   const bool blocks = is_block_format(format);
-  std::uniform_real_distribution<double> value(blocks ? 0 : -2, blocks ? 255 : 2);
+  std::uniform_real_distribution<double> value(blocks ? 0 : middle - 2, blocks ? 255 : middle + 2);
   for (std::size_t at = 0; at < bytes.size(); at += size_of(view.dtype))
     write_element(view.dtype, &bytes[at], value(random));
   for (std::size_t at = 0; blocks && at < bytes.size(); at += static_cast<std::size_t>(block_bytes(format)))
@@ -60,9 +60,11 @@ Bytes make_input(const Problem& problem, const std::string& name, const TensorVi
     write_element(view.dtype, &lengths[size_of(view.dtype)], static_cast<double>(keys - shortfall));
     return lengths;
   }
+  // Both kernels get the same made-up `out` and `lse`. With this one, the weights are of a usual size.
+  if (name == "lse") return random_values(view, Format::f32, random, 3);
   const Format format = name == "k" ? problem.k_format : name == "v" ? problem.v_format : problem.dtype;
   Bytes bytes = random_values(view, format, random);
-  if (!name.starts_with('q'))
+  if (name == "k" || name == "v" || name == "k_pe")
     std::fill(bytes.end() - std::ssize(bytes) / (sequences * keys) * shortfall, bytes.end(), poison);
   return bytes;
 }
@@ -74,11 +76,11 @@ std::string sample_spec(const Problem& problem) {
   const int kv_heads = std::min(geometry.kv_heads, 2);
   return fmt::format(
       "heads = {}\nkv_heads = {}\nhead_dim = {}\nvalue_dim = {}\npe_dim = {}\ndtype = {}\nout_dtype = {}\n"
-      "k_dtype = {}\n{}\n{}mask = k <= q\n",
+      "k_dtype = {}\n{}\n{}{}mask = k <= q\n",
       kv_heads * geometry.group(), kv_heads, geometry.head_dim, geometry.value_dim, geometry.pe_dim,
       name_of(problem.dtype), name_of(problem.out_format), name_of(problem.k_format),
       problem.modes().value_is_key ? "value = k" : fmt::format("v_dtype = {}", name_of(problem.v_format)),
-      problem.modes().compute_e4m3 ? "compute = e4m3\n" : "");
+      problem.modes().compute_e4m3 ? "compute = e4m3\n" : "", problem.modes().pass == Pass::backward ? "kind = backward\n" : "");
 }
 
 Sample::Sample(const Request& request, const Candidate& candidate)
@@ -144,7 +146,10 @@ Plan Sample::Placed::load(const Program& program) const {
 }
 
 Sample::Rows Sample::Placed::run(const Plan& plan) const {
-  const std::array outputs = {tensors_.find("out"), tensors_.find("lse")};
+  std::vector<const TensorView*> outputs;
+  for (const Operand& operand : sample_.problem_.operands) {
+    if (operand.use == Operand::Use::output) outputs.push_back(tensors_.find(operand.name));
+  }
   const auto spoil = [&](void* buffer, std::size_t bytes) {
     if (bytes > 0) stream_.upload(buffer, Bytes(bytes, poison).data(), bytes);
   };
@@ -155,8 +160,8 @@ Sample::Rows Sample::Placed::run(const Plan& plan) const {
   for (const TensorView* view : outputs) {
     Bytes bytes(bytes_of(*view));
     stream_.download(bytes.data(), view->data, bytes.size());
-    const bool is_lse = view == outputs.back();
-    const auto width = static_cast<std::size_t>(is_lse ? 1 : sample_.problem_.geometry.value_dim);
+    const bool is_lse = view == tensors_.find("lse");
+    const auto width = static_cast<std::size_t>(is_lse ? 1 : view->shape[view->shape.size() - 1]);
     const std::size_t step = size_of(view->dtype);
     for (std::size_t at = 0; at < bytes.size(); at += width * step) {
       std::vector<double>& row = rows.emplace_back(width);

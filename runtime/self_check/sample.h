@@ -9,7 +9,7 @@
 
 namespace attnjit {
 
-/// The spec of a self-check: causal attention with the types, head sizes and GQA group size of `problem`.
+/// The spec of a self-check: causal attention with the pass, types, head sizes and GQA group size of `problem`.
 std::string sample_spec(const Problem& problem);
 
 /// A small problem on which `candidate` has several tiles of rows and of keys, and ragged edges.
@@ -30,7 +30,7 @@ class Sample {
     Placed(const Sample& sample, const Device& device, SideStream& stream, const std::vector<Program>& programs);
 
     Plan load(const Program& program) const;
-    /// Launches on poisoned outputs. Gives the rows of `out`, and then each sum of weights as a row of its own.
+    /// Launches on poisoned outputs. Gives their rows, and for `lse` each sum of weights as a row of its own.
     Rows run(const Plan& plan) const;
 
    private:

@@ -4,7 +4,7 @@
 
 #pragma once
 
-#include "cuda/shared_tile.cuh"
+#include "cuda/gather.cuh"
 
 using Eight = float[8];
 

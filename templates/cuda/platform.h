@@ -41,6 +41,8 @@ INLINE i64 block_index() { return i64(blockIdx.y) * gridDim.x + blockIdx.x; }
 // Barriers.
 
 INLINE void block_barrier() { __syncthreads(); }
+// This one orders accesses to global memory too.
+INLINE void memory_barrier() { __syncthreads(); }
 INLINE void warp_barrier() { __syncwarp(); }
 INLINE void warpgroup_barrier() { asm volatile("bar.sync %0, 128;" ::"r"(4 + threadIdx.x / 128) : "memory"); }
 
@@ -168,6 +170,11 @@ template <class T>
 INLINE T load_read_only(const T* address) {
   return __ldg(address);
 }
+
+INLINE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// Atomic, and the thread does not wait for it.
+INLINE void add_to(float* sum, float x) { atomicAdd(sum, x); }
 
 INLINE float f16_bits_to_float(u16 bits) {
   float x;

@@ -10,7 +10,7 @@
 
 #pragma once
 
-#include "cuda/shared_tile.cuh"
+#include "cuda/gather.cuh"
 
 INLINE u32 scoring_thread() { return threadIdx.x - first_scoring_thread; }
 

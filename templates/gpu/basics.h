@@ -11,6 +11,7 @@ CONSTANT constexpr int int_max = 0x7fffffff;
 CONSTANT constexpr u32 sign_bit = 0x80000000;
 CONSTANT constexpr u32 infinity_bits = 0x7f800000;
 CONSTANT constexpr u32 minus_infinity_bits = 0xff800000;
+CONSTANT constexpr u32 nan_bits = 0x7fc00000;
 CONSTANT constexpr float log2_e = 1.442695041f;
 CONSTANT constexpr float ln_2 = 0.693147181f;
 

@@ -92,3 +92,8 @@ template <class Format>
 INLINE float read_float(const GLOBAL u8* data, i64 offset) {
   return Format::to_float(reinterpret_cast<const GLOBAL typename Format::Stored*>(data)[offset]);
 }
+
+template <class Format>
+INLINE void write_float(GLOBAL u8* data, i64 offset, float x) {
+  reinterpret_cast<GLOBAL typename Format::Stored*>(data)[offset] = Format::from_float(x);
+}

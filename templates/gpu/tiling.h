@@ -43,20 +43,3 @@ INLINE TileClass classify_tiles(int begin, int end, int first, int last, Classif
   const TileClass found = TileClass(classify(max(lo, first), min(hi, last)));
   return found == TileClass::full && (lo < first || hi > last) ? TileClass::partial : found;
 }
-
-// Whether the key belongs to the sequence and is in storage.
-INLINE bool key_exists(CONSTANT Arguments& arguments, const THREAD Sequence& sequence, int k_idx) {
-  return (sequence.first_key <= k_idx) & (k_idx < sequence.kv_len) & key_mapped(arguments, sequence, k_idx);
-}
-
-// Whether that is certain of `keys` positions from `first`. All lanes of a warp call it together.
-template <int keys>
-INLINE bool all_keys_exist(CONSTANT Arguments& arguments, const THREAD Sequence& sequence, int first) {
-  if constexpr (is_sparse) return false;
-  bool exist = sequence.first_key <= first && keys <= sequence.kv_len - first;
-  if constexpr (!is_paged) return exist;
-#pragma unroll
-  for (int key = 0; key < keys; key += warp_size)
-    exist &= key_mapped(arguments, sequence, first + min(key + lane_index(), keys - 1));
-  return warp_all(exist);
-}

@@ -215,6 +215,23 @@ INLINE bool next_item(CONSTANT Arguments& arguments, THREAD WorkItem& item) {
 using KeyTile = VisitedTile<tile_keys>;
 using KeyWalk = TileWalk<WorkItem, tile_keys>;
 
+// Whether the key belongs to the sequence and is in storage.
+INLINE bool key_exists(CONSTANT Arguments& arguments, const THREAD Sequence& sequence, int k_idx) {
+  return (sequence.first_key <= k_idx) & (k_idx < sequence.kv_len) & key_mapped(arguments, sequence, k_idx);
+}
+
+// Whether that is certain of `keys` positions from `first`. All lanes of a warp call it together.
+template <int keys>
+INLINE bool all_keys_exist(CONSTANT Arguments& arguments, const THREAD Sequence& sequence, int first) {
+  if constexpr (is_sparse) return false;
+  bool exist = sequence.first_key <= first && keys <= sequence.kv_len - first;
+  if constexpr (!is_paged) return exist;
+#pragma unroll
+  for (int key = 0; key < keys; key += warp_size)
+    exist &= key_mapped(arguments, sequence, first + min(key + lane_index(), keys - 1));
+  return warp_all(exist);
+}
+
 // The key at a position among the item's tiles. It is negative where a list has none.
 INLINE int key_at(CONSTANT Arguments& arguments, const THREAD WorkItem& item, int position) {
   if constexpr (!is_sparse) return position;

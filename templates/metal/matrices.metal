@@ -1,14 +1,15 @@
 // The product ABt of queries and keys on 8x8 SIMD-group matrices. Queries and scores stay in registers. The SIMD-groups
 // divide the rows and, for heads too wide for one, the columns.
 //
-// A lane holds two neighbours in one row of a matrix. The order of a head's columns matters to no product, so `run`
-// matrices interleave: column `c` of matrix `j` stands for column `run * c + j` of a block. What a lane needs for all
-// of them is then contiguous, and K is read by vectors without being transposed.
+// The order of a head's columns matters to no product, so `run` matrices interleave: column `c` of matrix `j` stands
+// for column `run * c + j` of a block. What a lane needs for all of them is then contiguous, and K is read by vectors
+// without being transposed.
 // Needs: block_rows, column_simds, Operand, Row, run, slice_width, tile_keys.
 
 #pragma once
 
 #include "gpu/block.h"
+#include "metal/simdgroup_matrix.metal"
 #include "metal/staging.metal"
 
 constant constexpr int block_width = 8 * run;
@@ -23,19 +24,6 @@ constant constexpr int exchange_pairs = column_simds == 1 ? 1 : threads * score_
 static_assert(slice_blocks * block_stride == slice_width, "blocks must fill a slice");
 
 using Run = vec<Operand, run>;
-
-// Each argument is this lane's two elements of a matrix.
-INLINE float2 multiply_add(float2 left, float2 right, float2 sum) {
-  metal::simdgroup_float8x8 a, b, c, d;
-#pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    a.thread_elements()[i] = left[i];
-    b.thread_elements()[i] = right[i];
-    c.thread_elements()[i] = sum[i];
-  }
-  metal::simdgroup_multiply_accumulate(d, a, b, c);
-  return float2(d.thread_elements()[0], d.thread_elements()[1]);
-}
 
 // The lanes of a matrix row differ in bits 0 and 3, and those of a column in the others.
 INLINE float max_over_row(float x) {
@@ -57,8 +45,8 @@ INLINE float2 sum_over_column(float2 x) {
 
 // What a thread holds of the matrices.
 struct Holding {
-  INLINE Holding() thread : row((lane_index() >> 2 & 4) + (lane_index() >> 1 & 3)),
-                            column((lane_index() >> 1 & 4) + (lane_index() & 1) * 2),
+  INLINE Holding() thread : row(lane_row()),
+                            column(lane_column()),
                             first_row(warp_index() / column_simds * 8 * row_blocks + row),
                             first_column(warp_index() % column_simds * block_width) {}
 
@@ -67,7 +55,6 @@ struct Holding {
   INLINE int tile_key(int i) const thread { return i / 2 * 8 + column + i % 2; }
   INLINE int block_column(int block) const thread { return block * block_stride + first_column; }
 
-  // Of this lane's first element. The specification leaves it open, but all of Apple's GPUs agree.
   int row, column;
   int first_row, first_column;
 };

@@ -49,6 +49,8 @@ INLINE i64 block_index() { return threadgroup_position; }
 // Barriers. As macros, they keep the line of each call for a debugger.
 
 #define block_barrier() metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup)
+// This one orders accesses to device memory too.
+#define memory_barrier() metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup | metal::mem_flags::mem_device)
 #define warp_barrier() metal::simdgroup_barrier(metal::mem_flags::mem_threadgroup)
 
 // A serial encoder starts no step before the last has ended.
@@ -118,6 +120,8 @@ template <class T>
 INLINE T load_read_only(const device T* address) {
   return *address;
 }
+
+INLINE void add_to(device float* sum, float x) { *sum += x; }
 
 INLINE float f16_bits_to_float(u16 bits) { return float(as_type<half>(bits)); }
 INLINE u16 float_to_f16_bits(float x) { return as_type<u16>(half(x)); }

@@ -147,7 +147,8 @@ async function compileStep(device, step, code, tensors) {
     compute: { module, entryPoint: step.name },
   });
   const words = step.arguments.map((argument) => ({ ...argument, size: argument.size && parseSize(argument.size) }));
-  return { pipeline, layout, types, words, grid: parseSize(step.grid), fill: step.fill };
+  const [grid, rounds] = [step.grid, step.rounds ?? "1"].map(parseSize);
+  return { pipeline, layout, types, words, grid, rounds, fill: step.fill };
 }
 
 /** Compiled shaders for one spec, set of types and head sizes. They take any batch and lengths. */
@@ -171,7 +172,7 @@ export class Plan {
   /** For a bundler: `description` is launch.json, and `sourceOf(step)` gives the text of a shader, or a promise. */
   static async create(device, description, sourceOf) {
     const { version } = description;
-    if (version !== 1 && version !== 3) throw new Error(`launch.json has version ${version}, but must have 1 or 3`);
+    if (![1, 3, 4].includes(version)) throw new Error(`launch.json has version ${version}, but must have 1, 3 or 4`);
     const compile = async (step) => compileStep(device, step, await sourceOf(step.name), description.tensors);
     return new Plan(device, description, await Promise.all(description.steps.map(compile)));
   }
@@ -201,14 +202,18 @@ export class Plan {
     for (const name of Object.keys(params)) {
       if (!Object.hasOwn(this.description.params, name)) throw new Error(`the spec has no param '${name}'`);
     }
-    const dispatches = this.#steps
-      .filter((step) => step.grid(launch) > 0)
-      .map((step) => ({ step, group: this.#bindGroup(step, launch) }));
+    const dispatches = [];
+    for (const step of this.#steps) {
+      for (let round = 0; round < step.rounds(launch); round++) {
+        launch.symbols.round = round;
+        const grid = step.grid(launch);
+        if (grid > 0) dispatches.push({ step, grid, group: this.#bindGroup(step, launch) });
+      }
+    }
 
     const encoder = pass ? undefined : this.#device.createCommandEncoder();
     const commands = pass ?? encoder.beginComputePass();
-    for (const { step, group } of dispatches) {
-      const grid = step.grid(launch);
+    for (const { step, grid, group } of dispatches) {
       const rows = Math.ceil(grid / this.#device.limits.maxComputeWorkgroupsPerDimension);
       commands.setPipeline(step.pipeline);
       commands.setBindGroup(0, group);

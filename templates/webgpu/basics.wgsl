@@ -8,6 +8,7 @@ const log2_e = 1.442695041f;
 const ln_2 = 0.693147181f;
 const sign_bit = 0x80000000u;
 const infinity_bits = 0x7f800000u;
+const nan_bits = 0x7fc00000u;
 
 fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
 fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & ~sign_bit) > infinity_bits; }
@@ -24,7 +25,7 @@ fn poisoned(x: vec4f) -> vec4f {
 }
 
 fn unless_poisoned(peak: vec4f, x: vec4f) -> vec4f {
-  return select(x, vec4f(from_bits(0x7fc00000)), peak == vec4f(poison));
+  return select(x, vec4f(from_bits(nan_bits)), peak == vec4f(poison));
 }
 
 // Maps floats to unsigned ints of the same order, which atomics can compare.
@@ -57,7 +58,7 @@ fn divide(x: f32, y: f32) -> f32 {
 
 fn power(x: f32, y: f32) -> f32 {
   if y == 0 || x == 1 { return 1; }
-  if x < 0 && y != floor(y) { return from_bits(0x7fc00000); }
+  if x < 0 && y != floor(y) { return from_bits(nan_bits); }
   var magnitude = exp2(y * log2(abs(x)));
   if x == 0 { magnitude = select(from_bits(infinity_bits), 0, y > 0); }
   return select(magnitude, -magnitude, x < 0 && fract(y / 2) != 0);
@@ -97,5 +98,5 @@ fn cos_and_sin(angle: f32) -> vec2f {
     point = select(point, -point, (quadrant & 2) != 0);
   }
   point.y = select(point.y, -point.y, angle < 0);
-  return select(point, vec2f(from_bits(0x7fc00000)), (bitcast<u32>(angle) & infinity_bits) == infinity_bits);
+  return select(point, vec2f(from_bits(nan_bits)), (bitcast<u32>(angle) & infinity_bits) == infinity_bits);
 }

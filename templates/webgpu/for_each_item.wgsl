@@ -1,4 +1,4 @@
-// Calls the skeleton's `run_item` with each item of the load or grid position `index`. Every item begins with a barrier.
+// Calls the skeleton's `run_item` with each item of the load or grid position `index`. Each begins with a barrier.
 
 #include "webgpu/work.wgsl"
 

@@ -37,7 +37,7 @@ fn unpack_bf16(word: u32) -> vec2f { return bitcast<vec2f>(vec2u(word << 16, wor
 fn without_low_bits(pair: vec2f, count: u32) -> vec2u {
   let bits = bitcast<vec2u>(pair);
   let rounded = bits + ((1u << (count - 1)) - 1) + ((bits >> vec2u(count)) & vec2u(1));
-  return select(rounded & vec2u(~0u << count), vec2u(0x7fc00000), vec2(is_nan(pair.x), is_nan(pair.y)));
+  return select(rounded & vec2u(~0u << count), vec2u(nan_bits), vec2(is_nan(pair.x), is_nan(pair.y)));
 }
 
 // Beyond the largest half, `pack2x16float` may give anything.

@@ -1,5 +1,5 @@
 // The tiles that a work item visits, in order and without the empty ones: the keys of a tile of queries, or the queries
-// of a tile of keys. work.wgsl and key_work.wgsl each have the `walked_tiles` and can `classify_walked` ones.
+// of a tile of keys. Whoever includes this has the `walked_tiles`, and can `classify_walked` ones.
 // Needs: is_sparse, score_can_hide.
 
 #include "webgpu/tiling.wgsl"

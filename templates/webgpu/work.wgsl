@@ -71,7 +71,8 @@ fn classify(h_lo: i32, h_hi: i32, keys: Range) -> i32 {
 #end
 }
 
-// The fields that the schedule step records of each token tile. Their work lies end to end on a line: see schedule.wgsl. Tile -1 has the end of that line as its start, and the length of a load.
+// The fields that the schedule step records of each token tile. Their work lies end to end on a line: see
+// schedule.wgsl. Tile -1 has the end of that line as its start, and the length of a load.
 const start_field = 0;
 const length_field = 1;
 const first_slot_field = 2;  // Among the partial results, if there are several splits of a fixed length.
@@ -140,8 +141,8 @@ fn assign_split(load: i32, next_step: i32) -> i32 {
   let first_load = quotient(min(keys_begin, keys_end - 1), length);
   let splits = select(0, quotient(keys_end - 1, length) - first_load + 1, step < end && first_load <= load);
   let first_tile = scheduled(index, begin_tile_field);
-  let keys = Range(first_tile + max(begin - keys_begin, 0) * step_tiles(),
-                   first_tile + min((min(end, keys_end) - keys_begin) * step_tiles(), scheduled(index, key_tiles_field)));
+  let end_tile = min((min(end, keys_end) - keys_begin) * step_tiles(), scheduled(index, key_tiles_field));
+  let keys = Range(first_tile + max(begin - keys_begin, 0) * step_tiles(), first_tile + end_tile);
   item = WorkItem(quotient(step, line) * tile_heads, max(load - first_load, 0), splits, 2 * first_load, keys,
                   select(0, keys_end, keys_end < end));
   return index;
@@ -161,7 +162,8 @@ struct Entered {
 // Sets `sequence`, `tile` and `item`. A workgroup's first item has a `next_step` of 0.
 fn enter_work_item(workgroup: i32, thread: i32, next_step: i32) -> Entered {
   item = WorkItem(remainder(workgroup, head_tiles) * tile_heads, 0, 1, 0, Range(0, int_max), 0);
-  var index = token_tiles() - 1 - quotient(workgroup, head_tiles);  // The last tiles see the most keys, so they start first.
+  // The last tiles see the most keys, so they start first.
+  var index = token_tiles() - 1 - quotient(workgroup, head_tiles);
   if is_scheduled() != 0 { index = assign_split(workgroup, next_step); }
   enter_token_tile(index);
   item.keys = Range(max(item.keys.begin, all_key_tiles().begin), min(item.keys.end, all_key_tiles().end));

@@ -26,11 +26,4 @@ BackwardBlocking::BackwardBlocking(const Request& request, const Config& config)
       by_elements(block_for_elements(request)),
       padded_rows(static_cast<int>(round_up(tile.rows(), by_rows.rows))) {}
 
-Needs::Needs(const Problem& problem, const GradientHooks& gradients)
-    : grad_q(problem.has("grad_q") || problem.has("grad_q_pe")),
-      grad_k(problem.has("grad_k") || problem.has("grad_k_pe")),
-      grad_v(problem.has(problem.modes().value_is_key ? "grad_k" : "grad_v")),
-      grad_weights(grad_q || grad_k || !gradients.of_score.empty()),
-      out(!gradients.of_out_scale.empty()) {}
-
 }  // namespace attnjit::cpu

@@ -19,18 +19,4 @@ struct BackwardBlocking {
   int padded_rows;            ///< Of a tile, in whole panels.
 };
 
-/// Which sums the wanted gradients need. P is the weights, dP their gradient, and dS that of Q·Kᵀ.
-struct Needs {
-  Needs(const Problem& problem, const GradientHooks& gradients);
-
-  bool any_pairs() const { return grad_weights || grad_v || out; }
-
-  bool grad_q;        ///< dS·K.
-  bool grad_k;        ///< dSᵀ·Q.
-  bool grad_v;        ///< Pᵀ·dO.
-  bool grad_weights;  ///< dO·Vᵀ.
-  /// P·V again, for the gradient of `out_scale`: where that is zero, `out` cannot be divided by it.
-  bool out;
-};
-
 }  // namespace attnjit::cpu

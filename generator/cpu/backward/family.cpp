@@ -65,7 +65,7 @@ class WavefrontFamily final : public Family {
     const GradientHooks gradients(request.problem, context.hooks);
     const Needs needs(request.problem, gradients);
     TensorGradients tensors(context, gradients);
-    const Wavefront wavefront(context, blocking, tensors);
+    const Wavefront wavefront(context, blocking, tensors.sums());
     const KeyGradients keys(context, blocking, needs, wavefront);
     tensors.begin(context, wavefront.strands(), wavefront.most_strands());
     const BackwardPass pass{blocking, gradients, needs, wavefront, keys, tensors, context.program};

@@ -10,88 +10,30 @@
 namespace attnjit::cpu {
 namespace {
 
-constexpr int least_budget = 1 << 22;
-
-/// An index that differs between any two strands along an axis, and the extent within which it is never clamped.
-struct DistinctIndex {
-  Expr index;
-  Size extent;
-};
-
-PerStrandAxis<std::vector<DistinctIndex>> distinct_indices(const Context& context) {
+DistinctIndices distinct_indices(const Context& context) {
   const Geometry& geometry = context.problem.geometry;
   Graph& graph = *context.hooks.graph;
-  const DistinctIndex row{context.hooks.q_row, all_query_tokens(context.problem)};
-  PerStrandAxis<std::vector<DistinctIndex>> indices;
-  indices[by_head] = {{graph.variable(Var::h), geometry.heads},
-                      {graph.variable(Var::h) / geometry.group(), geometry.kv_heads}};
-  indices[by_sequence] = {{graph.variable(Var::b), Symbol::batch}, row};
-  // Strands meet the same keys only in different rounds.
-  indices[by_chunk] = {{graph.variable(Var::k_idx), Symbol::kv_tokens}, row};
-  if (context.problem.modes().q_layout == Layout::dense)
-    indices[by_chunk].push_back({graph.variable(Var::q_idx), Symbol::q_tokens});
+  DistinctIndices indices = distinct_query_indices(context);
+  // A strand has whole groups of heads, and strands meet the same keys only in different rounds.
+  indices[by_head].push_back({graph.variable(Var::h) / geometry.group(), geometry.kv_heads});
+  indices[by_chunk].push_back({graph.variable(Var::k_idx), Symbol::kv_tokens});
   return indices;
-}
-
-/// 0 if all these loads of one tensor have a distinct index on the same axis.
-Size may_meet(const std::vector<Adjoint>& loads, const std::vector<DistinctIndex>& distinct) {
-  if (loads.empty()) return 0;
-  const Expr first = loads.front().leaf;
-  Size result = 1;
-  for (std::size_t axis = 0; axis < first->args.size(); ++axis) {
-    const auto found = std::ranges::find(distinct, first->args[axis], &DistinctIndex::index);
-    const auto agrees = [&](const Adjoint& load) { return load.leaf->args[axis] == first->args[axis]; };
-    if (found != distinct.end() && std::ranges::all_of(loads, agrees))
-      result = result * less(Size::extent(first->index, static_cast<int>(axis)), found->extent);
-  }
-  return result;
 }
 
 }  // namespace
 
-TensorGradients::TensorGradients(const Context& context, const GradientHooks& gradients) {
-  const Problem& problem = context.problem;
-  budget_ = max(all_query_tokens(problem) * problem.geometry.heads * problem.geometry.head_dim, least_budget);
-  const auto distinct = distinct_indices(context);
-  for (int output = 0; output < std::ssize(problem.operands); ++output) {
-    const int tensor = problem.operand(output).gradient_of;
-    if (!problem.operand(output).present || tensor < 0 || tensor >= std::ssize(problem.definition->tensors)) continue;
-    std::vector<Adjoint> loads = gradients.of_tensors();
-    std::erase_if(loads, [&](const Adjoint& load) { return load.leaf->index != tensor; });
-    Gradient& gradient = tensors_.emplace_back(Gradient{tensor, output, context.tensor(tensor).elements(), {}});
-    for (const StrandAxis axis : strand_axes) gradient.is_shared[axis] = may_meet(loads, distinct[axis]);
-  }
-}
-
-Size TensorGradients::affordable(StrandAxis axis, const Size& wanted, const Size& others) const {
-  Size shared = 0;
-  for (const Gradient& gradient : tensors_) {
-    if (gradient.is_shared[axis] != 0) shared = shared + gradient.is_shared[axis] * gradient.elements;
-  }
-  return shared == 0 ? wanted : min(wanted, max(budget_ / max(shared * others, 1), 1));
-}
+TensorGradients::TensorGradients(const Context& context, const GradientHooks& gradients)
+    : sums_(context, gradients, distinct_indices(context)) {}
 
 void TensorGradients::begin(Context& context, const PerStrandAxis<Size>& strands, const Size& most_strands) {
-  for (Gradient& gradient : tensors_) {
-    gradient.copies = 1;
-    for (const StrandAxis axis : strand_axes) {
-      gradient.copy_strides[axis] = gradient.is_shared[axis] * gradient.copies * gradient.elements;
-      gradient.copies = gradient.copies * max(gradient.is_shared[axis] * strands[axis], 1);
-    }
-    const bool is_f32 = context.tensor(gradient.output).dtype == DType::f32;
-    gradient.is_in_place = is_f32 ? less(gradient.copies, 2) * less(0, gradient.elements) : 0;
-    // The exact size can shrink as the batch grows, but a plan's workspace is that of its largest launch. The loads of
-    // an empty tensor add to one spare element.
-    const Size most = min(gradient.elements * max(most_strands, 1), is_f32 ? budget_ : max(budget_, gradient.elements));
-    gradient.offset = context.program.reserve((most + 1) * bytes_of(Scalar::f32));
-    const Size bytes = less(gradient.is_in_place, 1) * gradient.copies * gradient.elements * bytes_of(Scalar::f32);
-    context.program.steps.push_back(fill_step({.offset = gradient.offset, .bytes = bytes}));
-    if (is_f32) add_total_step(context, gradient, 0, gradient.is_in_place);
+  sums_.reserve(context, strands, most_strands, true);
+  for (const Gradient& gradient : sums_.gradients()) {
+    if (gradient.is_in_place != 0) add_total_step(context, gradient, 0, gradient.is_in_place);
   }
 }
 
 void TensorGradients::finish(Context& context) const {
-  for (const Gradient& gradient : tensors_)
+  for (const Gradient& gradient : sums_.gradients())
     add_total_step(context, gradient, gradient.copies, less(gradient.is_in_place, 1));
 }
 
@@ -125,17 +67,17 @@ void TensorGradients::add_total_step(Context& context, const Gradient& gradient,
 
 TensorGradients::StrandSums TensorGradients::sums_of(Kernel& kernel, const PerStrandAxis<Value>& strand) const {
   StrandSums all;
-  for (const Gradient& gradient : tensors_) {
+  for (const Gradient& gradient : sums_.gradients()) {
     const TensorAccess& output = kernel.access(gradient.output);
     const Value is_in_place = kernel.size(gradient.is_in_place) > 0;
     Pointer copy = kernel.workspace(gradient.offset, Scalar::f32);
     for (const StrandAxis axis : strand_axes) copy = copy + strand[axis] * kernel.size(gradient.copy_strides[axis]);
     Sums& sums = all[gradient.tensor];
     sums.first = {select(is_in_place, kernel.tensor(gradient.output).address(), copy.address()), Scalar::f32};
-    sums.strides.resize(output.strides.size());
-    Size packed = less(0, gradient.elements);
-    for (std::size_t axis = output.strides.size(); axis-- > 0; packed = packed * output.extents[axis])
-      sums.strides[axis] = select(is_in_place, kernel.size(output.strides[axis]), kernel.size(packed));
+    for (std::size_t axis = 0; axis < output.strides.size(); ++axis) {
+      sums.strides.push_back(
+          select(is_in_place, kernel.size(output.strides[axis]), kernel.size(gradient.dense_strides[axis])));
+    }
   }
   return all;
 }

@@ -3,15 +3,12 @@
 #include <map>
 #include <vector>
 
-#include "generator/cpu/backward/strands.h"
 #include "generator/cpu/scope.h"
-#include "generator/problem/gradients.h"
+#include "generator/kernel/tensor_sums.h"
 
 namespace attnjit::cpu {
 
-/// The gradients of the spec's own tensors, which any pair may add to. Strands that could meet in an element get
-/// separate f32 copies of the gradient, and a last step adds those in order. Where copies would take more memory than
-/// `q` in f32, there are fewer strands. An f32 gradient that needs one copy is its own.
+/// The CPU's steps around the `TensorSums`, and a strand's way to them.
 class TensorGradients {
  public:
   /// Where one strand adds to one gradient.
@@ -23,9 +20,7 @@ class TensorGradients {
 
   TensorGradients(const Context& context, const GradientHooks& gradients);
 
-  bool empty() const { return tensors_.empty(); }
-  /// How many of the `wanted` strands along `axis` there is memory for, times the `others` along the axes before it.
-  Size affordable(StrandAxis axis, const Size& wanted, const Size& others) const;
+  const TensorSums& sums() const { return sums_; }
 
   /// Reserves the copies, and adds the steps that clear them.
   void begin(Context& context, const PerStrandAxis<Size>& strands, const Size& most_strands);
@@ -33,19 +28,11 @@ class TensorGradients {
   void finish(Context& context) const;
 
  private:
-  struct Gradient {
-    int tensor, output;
-    Size elements;
-    PerStrandAxis<Size> is_shared;  ///< 1 if strands along that axis could meet in an element.
-    // From `begin`:
-    Size copies{}, is_in_place{}, offset{};
-    PerStrandAxis<Size> copy_strides{};
-  };
+  using Gradient = TensorSums::Gradient;
 
   static void add_total_step(Context& context, const Gradient& gradient, const Size& copies, const Size& runs);
 
-  std::vector<Gradient> tensors_;
-  Size budget_;  ///< In elements.
+  TensorSums sums_;
 };
 
 /// Adds gradients, in any number of lanes, to the elements that a load reads.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "generator/cpu/backward/key_gradients.h"
+#include "generator/cpu/backward/tensor_gradients.h"
 #include "generator/cpu/backward/wavefront.h"
 
 namespace attnjit::cpu {

@@ -11,7 +11,7 @@ constexpr int most_sequence_strands = 256;
 
 }  // namespace
 
-Wavefront::Wavefront(const Context& context, const BackwardBlocking& blocking, const TensorGradients& tensors)
+Wavefront::Wavefront(const Context& context, const BackwardBlocking& blocking, const TensorSums& tensors)
     : tile_(blocking.tile), tile_keys_(blocking.tile_keys) {
   const bool is_ragged = context.problem.modes().q_layout == Layout::ragged;
   const int kv_heads = context.problem.geometry.kv_heads;

@@ -4,7 +4,7 @@
 
 #include "generator/cpu/attention/work_item.h"
 #include "generator/cpu/backward/blocking.h"
-#include "generator/cpu/backward/tensor_gradients.h"
+#include "generator/kernel/tensor_sums.h"
 
 namespace attnjit::cpu {
 
@@ -27,7 +27,7 @@ class Wavefront {
     Value is_first, is_last;  ///< Among the visits of this query tile.
   };
 
-  Wavefront(const Context& context, const BackwardBlocking& blocking, const TensorGradients& tensors);
+  Wavefront(const Context& context, const BackwardBlocking& blocking, const TensorSums& tensors);
 
   const PerStrandAxis<Size>& strands() const { return strands_; }
   /// Bounds the number of strands, and grows with every size.

@@ -4,8 +4,6 @@
 
 #include "gpu/basics.h"
 
-INLINE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
-
 // Comes between ordinary accesses to shared memory, cp.async among them, and those of wgmma or TMA.
 INLINE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

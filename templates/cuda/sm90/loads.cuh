@@ -9,7 +9,7 @@
 #pragma once
 
 #include "cuda/query_tiles.cuh"
-#include "cuda/sm90/pipeline.cuh"
+#include "cuda/sm90/channels.cuh"
 #include "cuda/sm90/tma.cuh"
 
 // Queries are read once, and so is a cache that one block decodes from.

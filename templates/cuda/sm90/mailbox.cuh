@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "cuda/sm90/pipeline.cuh"
+#include "cuda/sm90/channels.cuh"
 
 class Mailbox {
  public:

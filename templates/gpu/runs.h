@@ -1,0 +1,44 @@
+// Runs of a row's elements, which are loaded and stored whole where they are aligned.
+
+#pragma once
+
+#include "gpu/formats.h"
+
+template <class T, int count>
+struct alignas(smaller(sizeof(T) * count, 16)) StoredRun {
+  T elements[count];
+};
+
+template <class Format, int count>
+INLINE Array<float, count> load_run(const GLOBAL typename Format::Stored* from) {
+  using Run = StoredRun<typename Format::Stored, count>;
+  const GLOBAL Run& run = *reinterpret_cast<const GLOBAL Run*>(from);
+  Array<float, count> floats;
+  for_each<count>([&](int i) { floats.elements[i] = Format::to_float(run.elements[i]); });
+  return floats;
+}
+
+template <class Format, int count>
+INLINE void store_run(GLOBAL typename Format::Stored* to, Array<float, count> floats) {
+  using Run = StoredRun<typename Format::Stored, count>;
+  GLOBAL Run& run = *reinterpret_cast<GLOBAL Run*>(to);
+  for_each<count>([&](int i) { run.elements[i] = Format::from_float(floats[i]); });
+}
+
+// From element `d`, a multiple of `count`, of a row that has `dim`. Beyond that it gives zeros.
+template <int count, int dim, bool is_aligned, class Format>
+INLINE Array<float, count> load_run(Rows<Format> tensor, const GLOBAL typename Format::Stored* row, int d) {
+  if (is_aligned && d + count <= dim) return load_run<Format, count>(row + d);
+  Array<float, count> floats;
+  for_each<count>([&](int i) { floats.elements[i] = d + i < dim ? tensor.load(row, d + i) : 0; });
+  return floats;
+}
+
+template <int dim, bool is_aligned, class Format, int count>
+INLINE void store_run(Rows<Format> tensor, GLOBAL typename Format::Stored* row, int d, Array<float, count> floats) {
+  if (is_aligned && d + count <= dim) return store_run<Format>(row + d, floats);
+  if (is_aligned && dim % count == 0) return;
+  for_each<count>([&](int i) {
+    if (d + i < dim) tensor.store(row, d + i, floats[i]);
+  });
+}
