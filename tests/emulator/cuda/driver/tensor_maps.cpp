@@ -57,6 +57,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* encoded, CUtensorMapDataType type, 
     map.rank = static_cast<std::uint16_t>(rank);
     map.swizzle_width = static_cast<std::uint16_t>(16 << swizzle);
     map.fills_with_nan = fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
+    map.holds_f32 = type == CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
     check(map.address % 16 == 0, "the tensor must be aligned to 16 bytes");
     check(!map.fills_with_nan || type >= CU_TENSOR_MAP_DATA_TYPE_FLOAT16, "only floats can be filled with NaN");
     for (cuuint32_t axis = 0; axis < rank; ++axis) {

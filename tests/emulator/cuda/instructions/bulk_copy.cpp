@@ -1,4 +1,4 @@
-// TMA: cp.async.bulk between global and shared memory, of a range or of a box in a tensor.
+// TMA: cp.async.bulk and cp.reduce.async.bulk between global and shared memory, of a range or of a box in a tensor.
 
 #include <algorithm>
 #include <cstring>
@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "fault.h"
+#include "instructions/formats.h"
 #include "instructions/lanewise.h"
 #include "machine/block.h"
 #include "machine/tensor_map.h"
@@ -15,6 +16,8 @@ namespace {
 
 constexpr u32 chunk_bytes = RaceDetector::chunk_bytes;
 constexpr int box_alignment = 128;
+
+enum class Direction : std::uint8_t { load, store, reduce };
 
 /// The pairs of places that one copy connects.
 struct Transfer {
@@ -50,8 +53,13 @@ struct Transfer {
 /// after the coordinates.
 class Copy {
  public:
-  Copy(Warp& warp, const Instruction& instruction, int lane, bool loads)
-      : warp_(warp), block_(*warp.block), instruction_(instruction), lane_(lane), loads_(loads) {}
+  Copy(Warp& warp, const Instruction& instruction, int lane, Direction direction)
+      : warp_(warp),
+        block_(*warp.block),
+        instruction_(instruction),
+        lane_(lane),
+        loads_(direction == Direction::load),
+        reduces_(direction == Direction::reduce) {}
 
   Transfer plan() const { return rank() == 0 ? plan_range() : plan_box(); }
 
@@ -105,6 +113,7 @@ class Copy {
           "a tensor map must be in a __grid_constant__ parameter, or in constant or global memory");
     check(map.mark == TensorMap::valid_mark, Fault::Kind::illegal, "the tensor map was never encoded");
     check(map.rank == rank(), Fault::Kind::illegal, "the tensor map has another rank");
+    check(!reduces_ || map.holds_f32, Fault::Kind::illegal, "only reductions of f32 are emulated");
     return map;
   }
 
@@ -145,13 +154,14 @@ class Copy {
   const Instruction& instruction_;
   int lane_;
   bool loads_;
+  bool reduces_;
 };
 
 void load(Warp& warp, const Instruction& instruction, Mask active) {
   constexpr auto content = RaceDetector::Content::bulk_copy;
   Block& block = *warp.block;
   for_each_lane(active, [&](int lane) {
-    const Copy copy(warp, instruction, lane, true);
+    const Copy copy(warp, instruction, lane, Direction::load);
     Mbarrier& barrier = copy.barrier();
     Transfer planned = copy.plan();
     block.races.reserve(warp.thread(lane), planned.offset, planned.bytes, barrier.agent, content);
@@ -165,11 +175,23 @@ void load(Warp& warp, const Instruction& instruction, Mask active) {
   });
 }
 
+void add_floats(std::byte* target, const std::byte* source, u32 bytes) {
+  for (u32 at = 0; at < bytes; at += sizeof(float)) {
+    float sum = 0;
+    float term = 0;
+    std::memcpy(&sum, target + at, sizeof sum);
+    std::memcpy(&term, source + at, sizeof term);
+    sum = add_in_global_memory(sum, term);
+    std::memcpy(target + at, &sum, sizeof sum);
+  }
+}
+
 /// Shared memory is read at once, since the race detector forbids changing it before the wait.
+template <Direction Kind>
 void store(Warp& warp, const Instruction& instruction, Mask active) {
   Block& block = *warp.block;
   for_each_lane(active, [&](int lane) {
-    Transfer planned = Copy(warp, instruction, lane, false).plan();
+    Transfer planned = Copy(warp, instruction, lane, Kind).plan();
     std::vector<u32> chunks;
     for (const Transfer::Piece& piece : planned.pieces) chunks.push_back(piece.offset);
     PendingStore pending{lane, warp.committed_store_groups[lane], block.races.tick(), true, {}};
@@ -178,7 +200,12 @@ void store(Warp& warp, const Instruction& instruction, Mask active) {
     std::vector<std::byte> snapshot(source, source + planned.bytes);
     pending.land = [bytes = std::move(snapshot), transfer = std::move(planned)] {
       for (const Transfer::Piece& piece : transfer.pieces) {
-        std::memcpy(piece.global, &bytes[piece.offset - transfer.offset], piece.bytes);
+        const std::byte* const from = &bytes[piece.offset - transfer.offset];
+        if constexpr (Kind == Direction::reduce) {
+          add_floats(piece.global, from, piece.bytes);
+        } else {
+          std::memcpy(piece.global, from, piece.bytes);
+        }
       }
     };
     if (block.schedule.copies_land_early) std::exchange(pending.land, {})();
@@ -219,6 +246,11 @@ Handler decode_copy(Decoder& d) {
   const bool stores = target == Space::global;
   if (d.take_space() != (stores ? Space::shared : Space::global)) return nullptr;
   if (!prefetches && !d.take(loads ? "mbarrier::complete_tx::bytes" : "bulk_group")) return nullptr;
+  // A tensor map holds the type itself.
+  const bool reduces = d.take("reduce");
+  if (reduces && !(stores && d.take("add") && d.types() == (of_tensor ? std::vector<Type>() : std::vector{f32}))) {
+    d.fail("only add.f32 to global memory is emulated in");
+  }
 
   if (loads) d.address(Space::shared);
   if (of_tensor) {
@@ -230,7 +262,8 @@ Handler decode_copy(Decoder& d) {
   if (!of_tensor) d.operands({b32});
   if (loads) d.address(Space::shared);
   if (d.take("L2::cache_hint")) d.operands({b64});
-  return loads ? load : stores ? store : no_effect;
+  if (reduces) return store<Direction::reduce>;
+  return loads ? load : stores ? store<Direction::store> : no_effect;
 }
 
 }  // namespace

@@ -79,6 +79,17 @@ void reduce(Warp& warp, const Instruction& instruction, Mask active) {
   }
 }
 
+void match_any(Warp& warp, const Instruction& instruction, Mask active) {
+  const Lanes<Mask>& members = warp.lanes<Mask>(instruction.operands[2]);
+  Lanes<Mask> result{};
+  const auto value = [&](int lane) { return warp.get(instruction.operands[1], lane); };
+  for_each_lane(active, [&](int lane) {
+    for_each_lane(active & members[lane],
+                  [&](int other) { result[lane] |= Mask{value(other) == value(lane)} << other; });
+  });
+  warp.commit(instruction.operands[0], result, active);
+}
+
 void active_mask(Warp& warp, const Instruction& instruction, Mask active) {
   for_each_lane(active, [&](int lane) { warp.set(instruction.operands[0], lane, active); });
 }
@@ -99,8 +110,13 @@ Handler decode_collective(Decoder& d) {
     d.operands({b32});
     return active_mask;
   }
-  if (!(d.is("shfl") || d.is("vote") || d.is("redux") || d.is("elect")) || !d.take("sync")) return nullptr;
+  if (!(d.is("shfl") || d.is("vote") || d.is("redux") || d.is("elect") || d.is("match")) || !d.take("sync"))
+    return nullptr;
   instruction.flow = Flow::members;
+  if (d.is("match")) {
+    d.operands({b32, instruction.type, b32});
+    return d.take("any") ? match_any : nullptr;
+  }
   if (d.is("elect")) {
     d.require_sm(90);
     d.result_pair(b32);

@@ -87,11 +87,6 @@ void run_in_double(Warp& warp, const Instruction& instruction, Mask active,
   });
 }
 
-float flushed(float value) {
-  const auto bits = std::bit_cast<u32>(value);
-  return std::bit_cast<float>(bits & ((bits & 0x7F800000) == 0 ? 0x80000000 : ~0U));
-}
-
 template <class Operation, bool Flush>
 void run_in_single(Warp& warp, const Instruction& instruction, Mask active) {
   const float* const a = warp.lanes<float>(source(instruction, 1)).data();

@@ -26,6 +26,14 @@ inline float from_e4m3(std::uint32_t bits) {
   return from_f16((bits & 0x80) << 8 | (bits & 0x7F) << 7 | nan) * 256;
 }
 
+inline float flushed(float value) {
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  return std::bit_cast<float>(bits & ((bits & 0x7F800000) == 0 ? 0x80000000 : ~0U));
+}
+
+/// Reductions in global memory flush subnormals, and those in shared memory do not.
+inline float add_in_global_memory(float a, float b) { return flushed(flushed(a) + flushed(b)); }
+
 /// Element `element` of an operand of any float type, exactly. `flush` turns subnormals into zeros.
 Lanes<double> read_floats(Warp& warp, Operand operand, Type type, int element, bool flush);
 

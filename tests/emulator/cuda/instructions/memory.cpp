@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "fault.h"
+#include "instructions/formats.h"
 #include "instructions/lanewise.h"
 #include "machine/block.h"
 
@@ -133,18 +134,20 @@ enum class Update : std::uint8_t {
   decrement
 };
 
-u64 add(u64 a, u64 b, Type type) {
+u64 add(u64 a, u64 b, Type type, Space space) {
   if (type == f64) return std::bit_cast<u64>(std::bit_cast<double>(a) + std::bit_cast<double>(b));
   if (type != f32) return a + b;
-  return std::bit_cast<u32>(std::bit_cast<float>(static_cast<u32>(a)) + std::bit_cast<float>(static_cast<u32>(b)));
+  const auto x = std::bit_cast<float>(static_cast<u32>(a));
+  const auto y = std::bit_cast<float>(static_cast<u32>(b));
+  return std::bit_cast<u32>(space == Space::global ? add_in_global_memory(x, y) : x + y);
 }
 
-u64 updated(Update update, Type type, u64 old, u64 value, u64 replacement) {
+u64 updated(Update update, Type type, Space space, u64 old, u64 value, u64 replacement) {
   const bool is_less =
       type.is_signed() ? static_cast<std::int64_t>(value) < static_cast<std::int64_t>(old) : value < old;
   switch (update) {
     case Update::add:
-      return add(old, value, type);
+      return add(old, value, type, space);
     case Update::min:
       return is_less ? value : old;
     case Update::max:
@@ -167,38 +170,53 @@ u64 updated(Update update, Type type, u64 old, u64 value, u64 replacement) {
   return old;
 }
 
-template <bool ReturnsOld>
+/// The operands are any results, the address, the values, and what a compare-and-swap puts in.
+template <bool ReturnsOld, int Count>
 void atomic(Warp& warp, const Instruction& instruction, Mask active) {
   const Type type = instruction.type;
-  const Operand* const sources = &instruction.operands[ReturnsOld ? 1 : 0];
+  const int bytes = Count * type.bytes();
+  const auto update = static_cast<Update>(instruction.mode);
+  const Operand* const sources = &instruction.operands[ReturnsOld ? Count : 0];
   for_each_lane(active, [&](int lane) {
     Space space{};
-    std::byte* const place = locate_writable(warp, instruction, sources[0], type.bytes(), lane, space);
+    std::byte* const place = locate_writable(warp, instruction, sources[0], bytes, lane, space);
     if (space == Space::shared) {
-      warp.block->races.write(warp.thread(lane), warp.block->shared_offset(place), type.bytes(),
-                              RaceDetector::Write::atomic);
+      if (Count > 1) throw Fault(Fault::Kind::illegal, lane, "an atomic on a vector needs global memory");
+      warp.block->races.write(warp.thread(lane), warp.block->shared_offset(place), bytes, RaceDetector::Write::atomic);
     }
-    u64 old = 0;
-    std::memcpy(&old, place, type.bytes());
-    const u64 result = updated(static_cast<Update>(instruction.mode), type, extend(old, type),
-                               extend(warp.get(sources[1], lane), type), warp.get(instruction.operands.back(), lane));
-    std::memcpy(place, &result, type.bytes());
-    if (ReturnsOld) warp.set(instruction.operands[0], lane, old);
+    const u64 replacement = update == Update::compare_swap ? warp.get(sources[2], lane) : 0;
+    std::array<u64, Count> old{};
+    for (int i = 0; i < Count; ++i) {
+      std::memcpy(&old[i], place + i * type.bytes(), type.bytes());
+      const u64 result =
+          updated(update, type, space, extend(old[i], type), extend(warp.get(sources[1 + i], lane), type), replacement);
+      std::memcpy(place + i * type.bytes(), &result, type.bytes());
+    }
+    for (int i = 0; ReturnsOld && i < Count; ++i) warp.set(instruction.operands[i], lane, old[i]);
   });
+}
+
+template <bool ReturnsOld>
+Handler atomic_of(int count) {
+  return count == 1 ? atomic<ReturnsOld, 1> : count == 2 ? atomic<ReturnsOld, 2> : atomic<ReturnsOld, 4>;
 }
 
 Handler decode_atomic(Decoder& d) {
   const Type type = d.instruction.type;
   const int update = d.take_one_of({"add", "min", "max", "and", "or", "xor", "exch", "cas", "inc", "dec"});
+  const int count = 1 << (d.take_one_of({"v2", "v4"}) + 1);
   if (update < 0 || (type.is_float() && type.width < 32)) return nullptr;
+  if (count > 1 && (type != f32 || static_cast<Update>(update) != Update::add)) return nullptr;
+  if (count > 1) d.require_sm(90);
   d.instruction.mode = update;
   ignore_ordering(d);
-  if (d.is("atom")) d.operands({type});
+  if (d.is("atom")) d.values(type, count);
   d.instruction.space = d.address(d.take_space());
-  d.operands({type});
+  d.values(type, count);
   if (static_cast<Update>(update) == Update::compare_swap) d.operands({type});
+  if (d.take("L2::cache_hint")) d.operands({b64});
   d.note_write(d.instruction.space, type.bytes());
-  return d.is("atom") ? atomic<true> : atomic<false>;
+  return d.is("atom") ? atomic_of<true>(count) : atomic_of<false>(count);
 }
 
 template <u64 Start>

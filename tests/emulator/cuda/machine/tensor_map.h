@@ -24,6 +24,7 @@ struct TensorMap {
   std::uint16_t rank = 0;
   std::uint16_t swizzle_width = 16;
   bool fills_with_nan = false;
+  bool holds_f32 = false;
   std::uint32_t mark = valid_mark;
 };
 

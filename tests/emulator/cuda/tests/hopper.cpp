@@ -143,6 +143,12 @@ struct Matrix {
   }
 };
 
+Words as_words(const std::vector<float>& values) {
+  Words words;
+  for (const float value : values) words.push_back(std::bit_cast<std::uint32_t>(value));
+  return words;
+}
+
 Words counting(std::size_t count) {
   Words words(count);
   std::iota(words.begin(), words.end(), 1);
@@ -377,6 +383,121 @@ TEST_CASE("a box of four axes, a range, and stmatrix") {
     PTX("cp.async.bulk.commit_group;");
     PTX("cp.async.bulk.wait_group.read 0;");)",
       expected, {"another rank", "no wait for its phase", "wrote with no barrier", "not allocated"});
+}
+
+TEST_CASE("bulk reductions add from two buffers in turn") {
+  // Round r adds (r + 1) * (t + 1) to sum t, except that the last sum gets only subnormals.
+  std::vector<float> sums(64);
+  for (int t = 0; t < 63; ++t) sums[t] = 15.0F * static_cast<float>(t + 1);
+  Experiment{64, {0}, {}, {}}.check(
+      R"(
+    for (int round = 0; round < 5; ++round) {
+      if (t == 0 && n != 1) PTX("cp.async.bulk.wait_group.read 1;");
+      if (t == 0 && n == 1) PTX("cp.async.bulk.wait_group.read 2;");
+      if (n != 2) __syncthreads();
+      s[round % 2 * 64 + t] = t == 63 ? 1 : __float_as_uint((round + 1) * (t + 1));
+      if (n != 3) PTX("fence.proxy.async.shared::cta;");
+      if (n != 4) __syncthreads();
+      if (t != 0) continue;
+      PTX("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;",
+          "l"(results + (n == 5) + (n == 6) * 4), "r"(at(round % 2 * 256 + (n == 7) * 8 + (n == 8) * 32528)),
+          "r"(n == 9 ? 248 : 256));
+      if (n != 10) PTX("cp.async.bulk.commit_group;");
+    }
+    if (n == 11) PTX("cp.async.bulk.wait_group 1;");
+    if (n != 11) PTX("cp.async.bulk.wait_group.read 0;");)",
+      as_words(sums),
+      {"a bulk store of warp 0 may still be reading", "shared", "no fence.proxy.async", "shared", "multiples of 16",
+       "not allocated", "alignment of 16", "256 bytes at shared byte 32528", "multiples of 16",
+       "a bulk store of warp 0 may still be reading", "ends before a bulk store"});
+}
+
+TEST_CASE("a wait for all but the newest group completes the older reductions") {
+  Experiment{32, counting(4), {0, {4, 1}, {16}, {4, 1}}, {}}.check(R"(
+    s[t] = __float_as_uint(2);
+    PTX("fence.proxy.async;");
+    __syncwarp();
+    if (t != 0) return;
+    for (int i = 0; i < 2; ++i) {
+      PTX("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], 16;", "l"(results + 4 * i), "r"(at(0)));
+      PTX("cp.async.bulk.commit_group;");
+    }
+    PTX("cp.async.bulk.wait_group 1;");
+    results[8] = results[0];
+    if (n == 1) PTX("cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.tile.bulk_group [%0, {0, 0}], [%1];", "l"(&in), "r"(at(0)));
+    PTX("cp.async.bulk.wait_group 0;");)",
+                                                                   as_words(std::vector<float>(9, 2)),
+                                                                   {"only reductions of f32"});
+}
+
+TEST_CASE("a range is loaded on an mbarrier") {
+  const Words input = counting(36);
+  Experiment{32, input, {}, {}}.check(R"(
+    const unsigned bar = at(8192);
+    if (t == 0) {
+      init(bar, 1);
+      expect(bar, 128);
+      PTX("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];",
+          "r"(at(16 + (n == 1) * 4)), "l"(data + 4 + (n == 2) + (n == 3) * 4), "r"(n == 4 ? 120 : n == 5 ? 112 : 128), "r"(bar));
+    }
+    __syncwarp();
+    if (n != 6) wait(bar, 0);
+    results[t] = s[4 + t];)",
+                                      Words(input.begin() + 4, input.end()),
+                                      {"alignment of 16", "multiples of 16", "not allocated", "multiples of 16",
+                                       "and 16 bytes", "no wait for its phase"});
+}
+
+TEST_CASE("atomic sums of vectors") {
+  Experiment{32, {0}, {}, {}}.check(R"(
+    PTX("red.relaxed.gpu.global.add.v4.f32 [%0], {%1, %2, %3, %4};", "l"(results + (n == 1) * 2), "f"(1.f), "f"(2.f), "f"(3.f), "f"(4.f));
+    const float2 old = atomicAdd((float2*)results + 2, {1, 2});
+    atomicAdd((float2*)results + 3, old);)",
+                                    as_words({32, 64, 96, 128, 32, 64, 496, 992}), {"misaligned"});
+}
+
+TEST_CASE("wgmma transposes both operands in shared memory") {
+  // The tile is 32 rows of k by 64 columns. A is all of its transpose, and B its first 8 columns.
+  const Matrix matrix{32, 64};
+  std::vector<float> expected(64 * 8);
+  for (int i = 0; i < 64 * 8 * 32; ++i) expected[i / 32] += matrix.at(i % 32, i / 256) * matrix.at(i % 32, i / 32 % 8);
+  Experiment{128, matrix.words(), {0, {32, 32}, {128}, {32, 32}, CU_TENSOR_MAP_SWIZZLE_128B}, {}}.check(
+      R"(
+    const unsigned bar = at(8192);
+    if (t == 0) init(bar, 1), expect(bar, 4096), load(at(0), in, 0, 0, bar);
+    __syncthreads();
+    if (n != 1) wait(bar, 0);
+    float d[4] = {};
+    PIN(d);
+    PTX("wgmma.fence.sync.aligned;");
+    for (int k = 0; k < 2; ++k) {
+      asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.bf16.bf16 {%0, %1, %2, %3}, %4, %4, 1, 1, 1, 1, 1;"
+                   : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "l"(describe(at(2048 * k), 0, 1024, 1)) : "memory");
+    }
+    PTX("wgmma.commit_group.sync.aligned;");
+    PTX("wgmma.wait_group.sync.aligned 0;");
+    PIN(d);
+    for (int i = 0; i < 4; ++i) results[t / 32 * 128 + i / 2 * 64 + t % 32 * 2 + i % 2] = __float_as_uint(d[i]);)",
+      as_words(expected), {"its wgmma reads"});
+}
+
+TEST_CASE("stmatrix stores four matrices, as they are or transposed") {
+  // Element (row, column) of matrix m is 64 m + 8 row + column, and lane l supplies row 31 - l of the output.
+  Words expected(256);
+  for (std::uint32_t i = 0; i < 512; ++i) {
+    const std::uint32_t lane = 31 - i / 8 % 32;
+    const std::uint32_t element = lane / 8 * 64 + (i < 256 ? lane % 8 * 8 + i % 8 : i % 8 * 8 + lane % 8);
+    expected[i / 2] |= element << (i % 2 * 16);
+  }
+  Experiment{32, {0}, {}, {}}.check(R"(
+    const unsigned pair = 2 * t * 0x10001 + 0x10000, step = 64 * 0x10001, row = at((31 - t) * 16 + (n == 1) * 8);
+    #define STORE(form, to) PTX("stmatrix.sync.aligned.m8n8.x4" form ".shared.b16 [%0], {%1, %2, %3, %4};", \
+        "r"(to), "r"(pair), "r"(pair + step), "r"(pair + 2 * step), "r"(pair + 3 * step))
+    STORE("", row);
+    STORE(".trans", row + 512);
+    if (n != 2) __syncwarp();
+    for (int i = t; i < 256; i += 32) results[i] = s[i];)",
+                                    expected, {"alignment of 16", "wrote with no barrier"});
 }
 
 TEST_CASE("tensor maps keep to the driver's constraints") {

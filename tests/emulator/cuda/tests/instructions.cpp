@@ -125,6 +125,41 @@ TEST_CASE("shuffles and votes keep to their segments") {
   CHECK(results(cubin, Words(128), 0, 32) == expected);
 }
 
+TEST_CASE("match.any finds the members that hold the same value") {
+  const std::string cubin = compile(R"(
+    data[t] = __match_any_sync(~0u, t % 4);
+    data[32 + t] = __match_any_sync(0xFFFFu << (t & 16), (t % 2ull << 32) + n);
+    if (t >= 24) return;
+    data[64 + t] = __match_any_sync(~0u, n);)");
+  Words expected(96);
+  for (int t = 0; t < 32; ++t) {
+    expected[t] = 0x11111111U << t % 4;
+    expected[32 + t] = 0x5555U << (t % 2 + (t & 16));
+    expected[64 + t] = t < 24 ? 0xFFFFFF : 0;
+  }
+  CHECK(results(cubin, Words(96), 0, 32) == expected);
+}
+
+TEST_CASE("atomic sums of f32 flush subnormals in global memory only") {
+  const std::string cubin = compile(R"(
+    __shared__ float tiny;
+    float* const sums = (float*)data;
+    if (t == 0) tiny = 0;
+    __syncthreads();
+    asm volatile("red.global.add.f32 [%0], %1;" :: "l"(sums), "f"(float(t)));
+    asm volatile("red.relaxed.gpu.global.add.f32 [%0], %1;" :: "l"(sums + 1), "f"(0.5f));
+    float old;
+    asm volatile("atom.relaxed.gpu.global.add.f32 %0, [%1], %2;" : "=f"(old) : "l"(sums + 2), "f"(1.0f));
+    atomicAdd(sums + 3, old);
+    atomicAdd(sums + 4, __uint_as_float(1));
+    atomicAdd(&tiny, __uint_as_float(1));
+    __syncthreads();
+    if (t == 0) sums[5] = tiny;)");
+  const auto bits = [](float value) { return std::bit_cast<std::uint32_t>(value); };
+  for (int schedule = 0; schedule < 4; ++schedule)
+    CHECK(results(cubin, Words(6), 0, 64, schedule) == Words{bits(2016), bits(32), bits(64), bits(2016), 0, 64});
+}
+
 TEST_CASE("ldmatrix and mma.sync multiply matrices") {
   const std::string cubin = compile(R"(
     __shared__ __align__(16) unsigned short s[2][16][16];
