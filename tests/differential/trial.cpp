@@ -8,6 +8,7 @@
 #include "support/errors.h"
 #include "tests/differential/guarded_memory.h"
 #include "tests/differential/random_candidate.h"
+#include "tests/emulator/cuda/allow_global_races.h"
 #include "tuner/runner.h"
 #include "tuner/verifier.h"
 
@@ -31,6 +32,7 @@ std::string stray_append(const HostBinding& host, const Workload& workload, cons
 }
 
 RandomInputs with_forward_results(const Device& device, RandomInputs inputs) {
+  const emulator::AllowGlobalRaces overlaps(!inputs.has_one_answer);
   inputs.workload = run_forward(device, inputs.workload);
   return inputs;
 }
@@ -79,6 +81,7 @@ Plan Trial::plan() {
 }
 
 std::string Trial::run(const Plan& plan) {
+  const emulator::AllowGlobalRaces overlaps(!inputs_.has_one_answer);
   const Buffer workspace = make_workspace(plan.workspace_bytes());
   const LaunchOptions options{.workspace = workspace.get(), .params = inputs_.workload.params};
   if (free_.about("prepared").one_in(3)) {

@@ -29,7 +29,7 @@ file(GLOB emulator_tests CONFIGURE_DEPENDS tests/*.cpp)
 add_executable(cuda_emulator_tests ${emulator_tests})
 target_compile_options(cuda_emulator_tests PRIVATE -O0)
 target_link_libraries(cuda_emulator_tests PRIVATE
-  attnjit_cuda_emulator attnjit_warnings doctest::doctest "${ATTNJIT_NVRTC_LIBRARY}")
+  attnjit_cuda_emulator attnjit_warnings doctest::doctest "${ATTNJIT_NVRTC_LIBRARY}" ${CMAKE_DL_LIBS})
 add_test(NAME cuda_emulator COMMAND cuda_emulator_tests)
 # A real driver on the library path must not take the stand-in's place.
 set_tests_properties(cuda_emulator PROPERTIES

@@ -14,7 +14,17 @@ struct InvalidPtx : std::runtime_error {
 
 /// A mistake made by a running kernel. The block that catches it adds where it happened.
 struct Fault : std::runtime_error {
-  enum class Kind : std::uint8_t { out_of_bounds, misaligned, unwritten, race, deadlock, illegal, trap, in_flight };
+  enum class Kind : std::uint8_t {
+    out_of_bounds,
+    misaligned,
+    unwritten,
+    race,
+    global_race,
+    deadlock,
+    illegal,
+    trap,
+    in_flight
+  };
 
   Fault(Kind what, int in_lane, const std::string& detail) : std::runtime_error(detail), kind(what), lane(in_lane) {}
 

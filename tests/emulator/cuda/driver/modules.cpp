@@ -111,6 +111,11 @@ std::vector<std::byte> pack_parameters(const Program& program, void** values) {
 
 }  // namespace
 
+/// The emulator's own entry point, behind AllowGlobalRaces. Allowances nest: `change` is 1 or -1.
+extern "C" [[gnu::visibility("default")]] void attnjit_allow_global_races(int change) {
+  guarded([&] { driver().global_race_allowances += change; });
+}
+
 CUresult cuModuleLoadData(CUmodule* handle, const void* image) {
   return in_context([&](Context& context) {
     require(handle != nullptr && image != nullptr);
@@ -175,7 +180,10 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     check_shape(launch, kernel);
     context.submit(stream, [launch, function, &context] {
       context.kernels.at(function);  // A graph may have outlived the module.
-      execute(launch, context.memory, schedules.at(setting("ATTNJIT_EMULATE_SCHEDULE", 0, 0, schedules.size() - 1)));
+      const Schedule schedule = schedules.at(setting("ATTNJIT_EMULATE_SCHEDULE", 0, 0, schedules.size() - 1));
+      const bool finds_global_races =
+          setting("ATTNJIT_EMULATE_GLOBAL_RACES", 1, 0, 1) == 1 && driver().global_race_allowances <= 0;
+      execute(launch, context.memory, schedule, finds_global_races);
     });
   });
 }

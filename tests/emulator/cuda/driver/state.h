@@ -109,6 +109,7 @@ struct Context {
 struct Driver {
   std::optional<Device> device;
   std::optional<Context> context;
+  int global_race_allowances = 0;
 };
 
 Driver& driver();

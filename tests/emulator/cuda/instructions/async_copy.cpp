@@ -30,20 +30,32 @@ void start_copy(Warp& warp, const Instruction& instruction, Mask active) {
   const auto bytes = static_cast<int>(instruction.mode);
   const Operand limit = instruction.operands[2];
   const Mask dropped = instruction.source_type == pred ? warp.truth(limit) : 0;
+  const auto access = block.global_races.asynchronous_access(warp, GlobalRaceDetector::Kind::read);
+  Lanes<u64> sources{};
+  Mask whole = 0;
   for_each_lane(active, [&](int lane) {
     const u64 size =
         instruction.source_type == pred ? (~dropped >> lane & 1) * instruction.mode : warp.get(limit, lane);
     if (size > instruction.mode) throw Fault(Fault::Kind::illegal, lane, "the source is larger than the copy");
     Space space = Space::shared;
     u64 target = address_in(warp, instruction.operands[0], instruction.offsets[0], lane);
-    const u64 source = address_in(warp, instruction.operands[1], instruction.offsets[1], lane);
+    const u64 source = sources[lane] = address_in(warp, instruction.operands[1], instruction.offsets[1], lane);
     const PendingCopy copy{locate_source(warp, source, bytes, static_cast<int>(size), lane),
                            block.shared_offset(block.locate(space, target, bytes, warp.thread(lane))),
-                           warp.committed_groups[lane], static_cast<int>(size), bytes};
+                           warp.committed_groups[lane],
+                           static_cast<int>(size),
+                           bytes,
+                           access.ticket};
+    if (size == instruction.mode) {
+      whole |= Mask{1} << lane;
+    } else {
+      block.global_races.touch(access, lane, source, static_cast<u32>(size));
+    }
     block.races.write(warp.thread(lane), copy.offset, bytes, RaceDetector::Write::asynchronous);
     if (block.schedule.copies_land_early) transfer(block, copy);
     warp.copies[lane].push_back(copy);
   });
+  block.global_races.touch(access, whole, sources, bytes);
 }
 
 void commit_group(Warp& warp, const Instruction&, Mask active) {
@@ -59,6 +71,7 @@ void wait_group(Warp& warp, const Instruction& instruction, Mask active) {
     for (; copy != copies.end() && warp.committed_groups[lane] - copy->group > instruction.mode; ++copy) {
       if (!block.schedule.copies_land_early) transfer(block, *copy);
       block.races.land(warp.thread(lane), copy->offset, copy->bytes);
+      block.global_races.complete(copy->ticket, warp.index);
     }
     copies.erase(copies.begin(), copy);
   });
@@ -81,6 +94,7 @@ void arrive_after_copies(Warp& warp, const Instruction& instruction, Mask active
       for (const PendingCopy& copy : copies) {
         if (!block.schedule.copies_land_early) transfer(block, copy);
         block.races.land_on(barrier.agent, copy.offset, copy.bytes, RaceDetector::Content::copy);
+        block.global_races.complete(copy.ticket, barrier.agent);
       }
       block.mbarriers.update(barrier, 1, 0, lane);
     });

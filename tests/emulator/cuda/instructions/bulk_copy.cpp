@@ -28,10 +28,17 @@ struct Transfer {
     u32 bytes;
   };
 
+  /// A range of global memory. Its pieces follow those of the row before.
+  struct Row {
+    u64 address;
+    u32 bytes;
+  };
+
   u32 offset = 0;
   u32 bytes = 0;
   std::byte fill{};
   std::vector<Piece> pieces;
+  std::vector<Row> rows;
 
   /// `start` counts from `offset`, before the swizzle.
   void add_row(Block& block, u64 address, u32 start, u32 length, u32 swizzle_width, int lane) {
@@ -41,6 +48,7 @@ struct Transfer {
                   "the " + std::to_string(length) + " bytes of global memory for shared byte " +
                       std::to_string(offset + start) + " are not allocated");
     }
+    rows.push_back({address, length});
     for (u32 done = 0; done < length; done += chunk_bytes) {
       pieces.push_back(
           {global + done, swizzled(offset + start + done, swizzle_width), std::min(chunk_bytes, length - done)});
@@ -165,11 +173,14 @@ void load(Warp& warp, const Instruction& instruction, Mask active) {
     Mbarrier& barrier = copy.barrier();
     Transfer planned = copy.plan();
     block.races.reserve(warp.thread(lane), planned.offset, planned.bytes, barrier.agent, content);
-    block.mbarriers.send([&block, &barrier, lane, transfer = std::move(planned)] {
+    const auto access = block.global_races.asynchronous_access(warp, GlobalRaceDetector::Kind::read);
+    for (const Transfer::Row& row : planned.rows) block.global_races.touch(access, lane, row.address, row.bytes);
+    block.mbarriers.send([&block, &barrier, lane, ticket = access.ticket, transfer = std::move(planned)] {
       std::fill_n(&block.shared[transfer.offset], transfer.bytes, transfer.fill);
       for (const Transfer::Piece& piece : transfer.pieces)
         std::memcpy(&block.shared[piece.offset], piece.global, piece.bytes);
       block.races.land_on(barrier.agent, transfer.offset, transfer.bytes, content);
+      block.global_races.complete(ticket, barrier.agent);
       block.mbarriers.update(barrier, 0, -std::int64_t{transfer.bytes}, lane);
     });
   });
@@ -186,6 +197,15 @@ void add_floats(std::byte* target, const std::byte* source, u32 bytes) {
   }
 }
 
+void check_global_writes(Block& block, const GlobalRaceDetector::Access& access, const Transfer& transfer, int lane) {
+  auto piece = transfer.pieces.begin();
+  for (const Transfer::Row& row : transfer.rows) {
+    for (u32 done = 0; done < row.bytes; done += chunk_bytes, ++piece)
+      block.global_races.store(access, lane, row.address + done, piece->bytes, piece->global,
+                               &block.shared[piece->offset]);
+  }
+}
+
 /// Shared memory is read at once, since the race detector forbids changing it before the wait.
 template <Direction Kind>
 void store(Warp& warp, const Instruction& instruction, Mask active) {
@@ -194,8 +214,11 @@ void store(Warp& warp, const Instruction& instruction, Mask active) {
     Transfer planned = Copy(warp, instruction, lane, Kind).plan();
     std::vector<u32> chunks;
     for (const Transfer::Piece& piece : planned.pieces) chunks.push_back(piece.offset);
-    PendingStore pending{lane, warp.committed_store_groups[lane], block.races.tick(), true, {}};
+    const auto access = block.global_races.asynchronous_access(
+        warp, Kind == Direction::reduce ? GlobalRaceDetector::Kind::atomic_write : GlobalRaceDetector::Kind::write);
+    PendingStore pending{lane, warp.committed_store_groups[lane], block.races.tick(), access.ticket, true, {}};
     block.races.read_chunks(warp.thread(lane), RaceDetector::Unit::bulk_store, chunks);
+    check_global_writes(block, access, planned, lane);
     const std::byte* const source = &block.shared[planned.offset];
     std::vector<std::byte> snapshot(source, source + planned.bytes);
     pending.land = [bytes = std::move(snapshot), transfer = std::move(planned)] {
@@ -222,15 +245,19 @@ template <bool OnlyReads>
 void wait_group(Warp& warp, const Instruction& instruction, Mask active) {
   RaceDetector& races = warp.block->races;
   RaceDetector::Time oldest_read = races.tick();
+  const auto is_awaited = [&](const PendingStore& pending) {
+    return (active >> pending.lane & 1) != 0 &&
+           warp.committed_store_groups[pending.lane] - pending.group > instruction.mode;
+  };
   for (PendingStore& pending : warp.stores) {
-    if ((active >> pending.lane & 1) != 0 &&
-        warp.committed_store_groups[pending.lane] - pending.group > instruction.mode) {
+    if (is_awaited(pending)) {
       pending.is_reading = false;
-      if (!OnlyReads && pending.land) std::exchange(pending.land, {})();
+      if (!OnlyReads && pending.land) pending.land();
+      if (!OnlyReads) warp.block->global_races.complete(pending.ticket, warp.index);
     }
     if (pending.is_reading) oldest_read = std::min(oldest_read, pending.began);
   }
-  std::erase_if(warp.stores, [](const PendingStore& pending) { return !pending.is_reading && !pending.land; });
+  if (!OnlyReads) std::erase_if(warp.stores, is_awaited);
   races.finish_reads(warp.index, RaceDetector::Unit::bulk_store, oldest_read);
 }
 

@@ -12,6 +12,8 @@ namespace {
 
 constexpr int widest_access = 16;
 
+using Kind = GlobalRaceDetector::Kind;
+
 template <class T, int Count>
 void load(Warp& warp, const Instruction& instruction, Mask active) {
   Block& block = *warp.block;
@@ -27,17 +29,25 @@ void load(Warp& warp, const Instruction& instruction, Mask active) {
     for (int lane = 0; lane < warp_size; ++lane) fetch(lane, shared + offsets[lane]);
   } else {
     Lanes<u32> offsets{};
-    Mask in_shared = 0;  // A generic address may lead anywhere.
+    Lanes<u64> addresses;  // Those in global memory are set.
+    Mask in_shared = 0;    // A generic address may lead anywhere.
+    Mask in_global = 0;
     for_each_lane(active, [&](int lane) {
       Space space = instruction.space;
       u64 address = address_in(warp, base, instruction.offsets[0], lane);
       const std::byte* const place = block.locate(space, address, bytes, warp.thread(lane));
       fetch(lane, place);
+      addresses[lane] = address;
+      in_global |= Mask{space == Space::global} << lane;
       if (space != Space::shared) return;
       offsets[lane] = block.shared_offset(place);
       in_shared |= Mask{1} << lane;
     });
     if (in_shared != 0) block.races.read(warp.index, in_shared, offsets, bytes);
+    if (in_global != 0) {
+      const Kind kind = instruction.is_strong ? Kind::atomic_read : Kind::read;
+      block.global_races.touch(block.global_races.access(warp, kind), in_global, addresses, bytes);
+    }
   }
   for (int i = 0; i < Count; ++i) {
     const Operand target = instruction.operands[i];
@@ -51,25 +61,34 @@ void load(Warp& warp, const Instruction& instruction, Mask active) {
   }
 }
 
-std::byte* locate_writable(Warp& warp, const Instruction& instruction, Operand base, int bytes, int lane,
-                           Space& space) {
-  space = instruction.space;
+struct Target {
+  std::byte* place;
+  Space space;
+  u64 address;
+};
+
+Target locate_writable(Warp& warp, const Instruction& instruction, Operand base, int bytes, int lane) {
+  Space space = instruction.space;
   u64 address = address_in(warp, base, instruction.offsets[0], lane);
   std::byte* const place = warp.block->locate(space, address, bytes, warp.thread(lane));
   if (space == Space::param || space == Space::constant) {
     throw Fault(Fault::Kind::out_of_bounds, lane, "writes to read-only memory");
   }
-  return place;
+  return {place, space, address};
 }
 
 template <class T, int Count>
 void store(Warp& warp, const Instruction& instruction, Mask active) {
   Block& block = *warp.block;
+  const auto access = block.global_races.access(warp, instruction.is_strong ? Kind::atomic_write : Kind::write);
   for_each_lane(active, [&](int lane) {
     std::array<T, Count> values{};
     for (int i = 0; i < Count; ++i) values[i] = static_cast<T>(warp.get(instruction.operands[i + 1], lane));
-    Space space{};
-    std::byte* const place = locate_writable(warp, instruction, instruction.operands[0], sizeof values, lane, space);
+    const auto [place, space, address] =
+        locate_writable(warp, instruction, instruction.operands[0], sizeof values, lane);
+    if (space == Space::global)
+      block.global_races.store(access, lane, address, sizeof values, place,
+                               reinterpret_cast<const std::byte*>(values.data()));
     if (space == Space::shared) {
       const bool same = std::memcmp(place, values.data(), sizeof values) == 0;
       block.races.write(warp.thread(lane), block.shared_offset(place), sizeof values,
@@ -99,6 +118,7 @@ Handler decode_transfer(Decoder& d) {
   const int count = 1 << (d.take_one_of({"v2", "v4"}) + 1);
   const bool has_policy = d.take("L2::cache_hint");
   d.ignore_cache_hints();
+  instruction.is_strong = d.take_one_of({"volatile", "relaxed", "acquire", "release"}) >= 0;
   ignore_ordering(d);
   if (loads) d.values(instruction.type, count);
   instruction.space = d.address(d.take_space());
@@ -177,9 +197,10 @@ void atomic(Warp& warp, const Instruction& instruction, Mask active) {
   const int bytes = Count * type.bytes();
   const auto update = static_cast<Update>(instruction.mode);
   const Operand* const sources = &instruction.operands[ReturnsOld ? Count : 0];
+  const auto access = warp.block->global_races.access(warp, Kind::atomic_write);
   for_each_lane(active, [&](int lane) {
-    Space space{};
-    std::byte* const place = locate_writable(warp, instruction, sources[0], bytes, lane, space);
+    const auto [place, space, address] = locate_writable(warp, instruction, sources[0], bytes, lane);
+    if (space == Space::global) warp.block->global_races.touch(access, lane, address, bytes);
     if (space == Space::shared) {
       if (Count > 1) throw Fault(Fault::Kind::illegal, lane, "an atomic on a vector needs global memory");
       warp.block->races.write(warp.thread(lane), warp.block->shared_offset(place), bytes, RaceDetector::Write::atomic);

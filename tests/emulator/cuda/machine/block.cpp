@@ -1,7 +1,6 @@
 #include "machine/block.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <numeric>
 #include <string>
 
@@ -25,15 +24,12 @@ Dimensions unflatten(std::uint64_t index, const Dimensions& sides) {
           static_cast<std::uint32_t>(index / sides[0] / sides[1])};
 }
 
-std::string describe(const Dimensions& at) {
-  return "(" + std::to_string(at[0]) + "," + std::to_string(at[1]) + "," + std::to_string(at[2]) + ")";
-}
-
 std::string describe(Fault::Kind kind) {
   constexpr std::array names = {"out-of-bounds access",
                                 "misaligned access",
                                 "read of unwritten shared memory",
                                 "shared-memory race",
+                                "global-memory race",
                                 "deadlock",
                                 "illegal instruction",
                                 "trap",
@@ -43,7 +39,7 @@ std::string describe(Fault::Kind kind) {
 
 }  // namespace
 
-Block::Block(const Launch& of_launch, GlobalMemory& memory, Schedule chosen)
+Block::Block(const Launch& of_launch, GlobalMemory& memory, Schedule chosen, bool finds_global_races)
     : launch(of_launch),
       program(*launch.program),
       global(memory),
@@ -54,6 +50,7 @@ Block::Block(const Launch& of_launch, GlobalMemory& memory, Schedule chosen)
       warps((launch.threads() + warp_size - 1) / warp_size),
       races(shared.size(), program.smallest_shared_write, static_cast<int>(warps.size()),
             program.has_asynchronous_units),
+      global_races(races, finds_global_races),
       mbarriers(*this) {
   Warp::Row unset{};
   unset.words.fill(~0U);
@@ -89,6 +86,7 @@ void Block::fill_constant_rows(Warp& warp) const {
 
 void Block::run(const Dimensions& index) {
   races.start_block();
+  global_races.start_block(index);
   barriers = {};
   stall_.clear();
   mbarriers.start_block();
@@ -293,22 +291,20 @@ void Block::reject_access(Space space, std::uint64_t address, int bytes, int thr
     place = (space == Space::local ? "local byte " : "parameter byte ") + std::to_string(address) + " of " +
             std::to_string(space == Space::local ? program.local_bytes : parameters.size());
   } else {
-    std::array<char, 24> digits{};
-    std::snprintf(digits.data(), digits.size(), "0x%llx", static_cast<unsigned long long>(address));
-    place = std::string("global address ") + digits.data();
+    place = GlobalMemory::describe(address);
   }
   throw Fault(address % bytes != 0 ? Fault::Kind::misaligned : Fault::Kind::out_of_bounds, thread % warp_size,
               std::to_string(bytes) + " bytes at " + place);
 }
 
-void execute(const Launch& launch, GlobalMemory& memory, Schedule schedule) {
+void execute(const Launch& launch, GlobalMemory& memory, Schedule schedule, bool finds_global_races) {
   const std::uint64_t count = std::uint64_t{launch.grid[0]} * launch.grid[1] * launch.grid[2];
   // Any step that is coprime with the count visits every block once.
   std::uint64_t step = schedule.blocks == Schedule::Order::descending ? count - 1 : 1;
   if (schedule.blocks == Schedule::Order::scattered) step = count / 3 + 1;
   while (std::gcd(step, count) != 1) ++step;
   std::uint64_t index = schedule.blocks == Schedule::Order::ascending ? 0 : step % count;
-  Block block(launch, memory, schedule);
+  Block block(launch, memory, schedule, finds_global_races);
   for (std::uint64_t done = 0; done < count; ++done, index = (index + step) % count) {
     block.run(unflatten(index, launch.grid));
   }

@@ -8,6 +8,7 @@
 
 #include "fault.h"
 #include "machine/global_memory.h"
+#include "machine/global_race_detector.h"
 #include "machine/launch.h"
 #include "machine/mbarriers.h"
 #include "machine/race_detector.h"
@@ -28,7 +29,7 @@ struct Block {
     RaceDetector::Clock clock;
   };
 
-  Block(const Launch& of_launch, GlobalMemory& memory, Schedule chosen);
+  Block(const Launch& of_launch, GlobalMemory& memory, Schedule chosen, bool finds_global_races);
 
   /// Throws Fault, whose message then says where it happened.
   void run(const Dimensions& index);
@@ -81,6 +82,7 @@ struct Block {
   std::vector<std::byte> local;
   std::vector<Warp> warps;
   RaceDetector races;
+  GlobalRaceDetector global_races;
   std::array<Barrier, 16> barriers;
   Mbarriers mbarriers;
   Warpgroups warpgroups;

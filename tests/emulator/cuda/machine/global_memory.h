@@ -1,10 +1,13 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <cstring>
 #include <memory>
 #include <new>
+#include <string>
 #include <vector>
 
 #include <sys/mman.h>
@@ -43,8 +46,17 @@ class GlobalMemory {
     const std::uint64_t index = (address >> window_bits) - first_allocation_window;
     if (index >= allocations_.size()) return nullptr;
     const Allocation& allocation = allocations_[index];
-    const std::uint64_t offset = (address & window_mask) - start;
+    const std::uint64_t offset = offset_of(address);
     return offset < allocation.size && bytes <= allocation.size - offset ? allocation.data.get() + offset : nullptr;
+  }
+
+  /// From the start of its allocation.
+  static std::uint64_t offset_of(std::uint64_t address) { return (address & window_mask) - start; }
+
+  static std::string describe(std::uint64_t address) {
+    std::array<char, 24> digits{};
+    std::snprintf(digits.data(), digits.size(), "0x%llx", static_cast<unsigned long long>(address));
+    return std::string("global address ") + digits.data();
   }
 
  private:

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "machine/global_memory.h"
@@ -12,6 +13,10 @@
 namespace attnjit::emulator {
 
 using Dimensions = std::array<std::uint32_t, 3>;
+
+inline std::string describe(const Dimensions& at) {
+  return "(" + std::to_string(at[0]) + "," + std::to_string(at[1]) + "," + std::to_string(at[2]) + ")";
+}
 
 /// Choices that hardware is free to make, and on which a correct kernel does not depend.
 struct Schedule {
@@ -41,6 +46,6 @@ struct Launch {
 };
 
 /// Runs the blocks one after another. Throws Fault.
-void execute(const Launch& launch, GlobalMemory& memory, Schedule schedule);
+void execute(const Launch& launch, GlobalMemory& memory, Schedule schedule, bool finds_global_races);
 
 }  // namespace attnjit::emulator

@@ -64,6 +64,7 @@ class RaceDetector {
   Time tick() { return ++now_; }
   Time now() const { return now_; }
   bool is_ordered(int earlier_thread, Time time, int thread) const;
+  bool has_seen(int warp, int agent, Time time) const { return time < warps_[warp].clock.seen[agent]; }
 
   /// As `release`, but orders nothing among the warp's own lanes.
   void publish(int warp, Clock& clock);

@@ -35,13 +35,15 @@ struct PendingCopy {
   std::uint32_t group = 0;
   int source_bytes = 0;
   int bytes = 0;
+  std::uint32_t ticket = 0;  ///< In the detector of global races.
 };
 
 /// A bulk copy to global memory that its thread has not waited for.
 struct PendingStore {
   int lane = 0;
   std::uint32_t group = 0;
-  std::uint32_t began = 0;  ///< In the race detector's time.
+  std::uint32_t began = 0;   ///< In the race detector's time.
+  std::uint32_t ticket = 0;  ///< In the detector of global races.
   bool is_reading = true;
   std::function<void()> land;  ///< Empty if it already has.
 };

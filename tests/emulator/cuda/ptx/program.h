@@ -80,6 +80,7 @@ struct Instruction {
   bool flush = false;     ///< .ftz
   bool saturate = false;  ///< .sat
   bool relu = false;
+  bool is_strong = false;  ///< A load or store that counts as atomic.
   Type type;
   Type source_type;
   std::uint32_t mode = 0;  ///< The handler's own: a comparison, a size, a branch target.

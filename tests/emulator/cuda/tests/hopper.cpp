@@ -430,6 +430,37 @@ TEST_CASE("a wait for all but the newest group completes the older reductions") 
                                                                    {"only reductions of f32"});
 }
 
+TEST_CASE("bulk copies race in global memory until they are complete") {
+  Experiment{64, {0}, {}, {}}.check(R"(
+    const unsigned bar = at(8192);
+    if (t == 0) init(bar, 1);
+    s[t] = __float_as_uint(1);
+    PTX("fence.proxy.async;");
+    __syncthreads();
+    if (t == 0) PTX("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 256;", "l"(results), "r"(at(0)));
+    PTX("cp.async.bulk.commit_group;");
+    if (n == 1) PTX("cp.async.bulk.wait_group.read 0;");
+    if (n != 1) PTX("cp.async.bulk.wait_group 0;");
+    if (n != 2) __syncthreads();
+    if (t % 32 == 0) PTX("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], 256;", "l"(results), "r"(at(0)));
+    PTX("cp.async.bulk.commit_group;");
+    atomicAdd((float*)results + t, 1);
+    if (n == 3) PTX("cp.async.bulk.wait_group.read 0;");
+    if (n != 3) PTX("cp.async.bulk.wait_group 0;");
+    PTX("fence.proxy.async;");
+    __syncthreads();
+    if (t == 0) {
+      expect(bar, 256);
+      PTX("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], 256, [%2];", "r"(at(256)), "l"(results), "r"(bar));
+    }
+    if (n == 4 && t == 63) results[t] = 0;
+    wait(bar, 0);
+    results[t] = __float_as_uint(2 * __uint_as_float(s[64 + t]));)",
+                                    as_words(std::vector<float>(64, 8)),
+                                    {"with a copy that has not been waited for", "global-memory race",
+                                     "atomically wrote", "byte 252 of its allocation"});
+}
+
 TEST_CASE("a range is loaded on an mbarrier") {
   const Words input = counting(36);
   Experiment{32, input, {}, {}}.check(R"(
