@@ -46,6 +46,79 @@ def hopper_attention(q, k, v, out, tokens, scale, HEAD: tl.constexpr, ROWS: tl.c
 
 
 @triton.jit
+def differentiate(query, key, value, upstream, lse, delta, rows, keys, tokens, scale):
+    """The weights and the gradients of the products, with keys down and rows across."""
+    exists = rows < tokens
+    scores = tl.dot(key, tl.trans(query)) * scale - tl.load(lse + rows, mask=exists, other=0.0)[None, :]
+    weights = tl.where((keys[:, None] <= rows[None, :]) & exists[None, :], tl.exp(scores), 0.0)
+    grad_weights = tl.dot(value, tl.trans(upstream)) - tl.load(delta + rows, mask=exists, other=0.0)[None, :]
+    return weights.to(value.dtype), (weights * grad_weights * scale).to(key.dtype)
+
+
+@triton.jit
+def backward(
+    lse, delta, q, k, v, grad_out, grad_q, grad_k, grad_v, tokens, scale,
+    HEAD: tl.constexpr, TILE: tl.constexpr, DQ: tl.constexpr,
+):  # fmt: skip
+    """A block owns a tile of keys. DQ says how it treats dQ: "atomic" adds its share, "racy" does so with a load and a
+    store, and with "owned" it also owns a tile of rows, for which it walks the keys."""
+    head, first = tl.program_id(1) * tokens, tl.program_id(0) * TILE
+    lse, delta = lse + head, delta + head
+    channels = head * HEAD + tl.arange(0, HEAD)[None, :]
+    own = first + tl.arange(0, TILE)
+    at_own, has_own = own[:, None] * HEAD + channels, own[:, None] < tokens
+    key, value = tl.load(k + at_own, mask=has_own, other=0.0), tl.load(v + at_own, mask=has_own, other=0.0)
+    key_sum, value_sum = tl.zeros([TILE, HEAD], tl.float32), tl.zeros([TILE, HEAD], tl.float32)
+    for start in range(first, tokens, TILE):
+        rows = start + tl.arange(0, TILE)
+        at, has = rows[:, None] * HEAD + channels, rows[:, None] < tokens
+        query, upstream = tl.load(q + at, mask=has, other=0.0), tl.load(grad_out + at, mask=has, other=0.0)
+        weights, slopes = differentiate(query, key, value, upstream, lse, delta, rows, own, tokens, scale)
+        value_sum, key_sum = tl.dot(weights, upstream, value_sum), tl.dot(slopes, query, key_sum)
+        if DQ == "atomic":
+            tl.atomic_add(grad_q + at, tl.dot(tl.trans(slopes), key), mask=has, sem="relaxed")
+        if DQ == "racy":
+            tl.store(grad_q + at, tl.load(grad_q + at, mask=has) + tl.dot(tl.trans(slopes), key), mask=has)
+    tl.store(grad_k + at_own, key_sum, mask=has_own)
+    tl.store(grad_v + at_own, value_sum, mask=has_own)
+    if DQ == "owned":
+        query, upstream = (
+            tl.load(q + at_own, mask=has_own, other=0.0),
+            tl.load(grad_out + at_own, mask=has_own, other=0.0),
+        )
+        query_sum = tl.zeros([TILE, HEAD], tl.float32)
+        for start in range(0, first + TILE, TILE):
+            keys = start + tl.arange(0, TILE)
+            at, has = keys[:, None] * HEAD + channels, keys[:, None] < tokens
+            key, value = tl.load(k + at, mask=has, other=0.0), tl.load(v + at, mask=has, other=0.0)
+            _, slopes = differentiate(query, key, value, upstream, lse, delta, own, keys, tokens, scale)
+            query_sum = tl.dot(tl.trans(slopes), key, query_sum)
+        tl.store(grad_q + at_own, query_sum, mask=has_own)
+
+
+@triton.jit
+def hopper_backward(
+    lse, delta, q, k, v, grad_out, grad_q, grad_k, grad_v, tokens, scale, HEAD: tl.constexpr, TILE: tl.constexpr
+):
+    """The same through tensor maps, one of which adds up dQ."""
+    head, first = tl.program_id(1), tl.program_id(0) * TILE
+    lse, delta = lse + head * tokens, delta + head * tokens
+    keys = first + tl.arange(0, TILE)
+    key, value = k.load([head, first, 0]).reshape(TILE, HEAD), v.load([head, first, 0]).reshape(TILE, HEAD)
+    key_sum, value_sum = tl.zeros([TILE, HEAD], tl.float32), tl.zeros([TILE, HEAD], tl.float32)
+    for start in range(first, tokens, TILE):
+        rows = start + tl.arange(0, TILE)
+        query = q.load([head, start, 0]).reshape(TILE, HEAD)
+        upstream = grad_out.load([head, start, 0]).reshape(TILE, HEAD)
+        weights, slopes = differentiate(query, key, value, upstream, lse, delta, rows, keys, tokens, scale)
+        value_sum, key_sum = tl.dot(weights, upstream, value_sum), tl.dot(slopes, query, key_sum)
+        # As a transpose, this product has both operands in shared memory, and wgmma transposes both.
+        grad_q.atomic_add([head, start, 0], tl.dot(tl.trans(key), slopes).T.reshape(1, TILE, HEAD))
+    grad_k.store([head, first, 0], key_sum.reshape(1, TILE, HEAD))
+    grad_v.store([head, first, 0], value_sum.reshape(1, TILE, HEAD))
+
+
+@triton.jit
 def product(a, b, out, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, MN_MAJOR: tl.constexpr):
     """One product of whole tensors, whose widths choose the swizzle."""
     left, right = a.load([0, 0, 0]), b.load([0, 0, 0])
@@ -54,6 +127,12 @@ def product(a, b, out, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, MN_MAJ
     else:
         result = tl.dot(left.reshape(M, K), right.reshape(N, K).T)
     out.store([0, 0, 0], result.to(out.dtype).reshape(1, M, N))
+
+
+@triton.jit
+def transposed_product(a, b, out, N: tl.constexpr):
+    result = tl.dot(a.load([0, 0, 0]).reshape(N, N), b.load([0, 0, 0]).reshape(N, N))
+    out.store([0, 0, 0], result.to(out.dtype).T.reshape(1, N, N))
 
 
 @triton.jit
