@@ -1,4 +1,4 @@
-// TMA: cp.async.bulk between global and shared memory, of a range or of a box in a tensor.
+// TMA: cp.async.bulk and cp.reduce.async.bulk between global and shared memory, of a range or of a box in a tensor.
 
 #include <algorithm>
 #include <cstring>
@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "fault.h"
+#include "instructions/formats.h"
 #include "instructions/lanewise.h"
 #include "machine/block.h"
 #include "machine/tensor_map.h"
@@ -16,6 +17,8 @@ namespace {
 constexpr u32 chunk_bytes = RaceDetector::chunk_bytes;
 constexpr int box_alignment = 128;
 
+enum class Direction : std::uint8_t { load, store, reduce };
+
 /// The pairs of places that one copy connects.
 struct Transfer {
   /// Up to one chunk. Those that lie outside the tensor have no piece.
@@ -25,10 +28,17 @@ struct Transfer {
     u32 bytes;
   };
 
+  /// A range of global memory. Its pieces follow those of the row before.
+  struct Row {
+    u64 address;
+    u32 bytes;
+  };
+
   u32 offset = 0;
   u32 bytes = 0;
   std::byte fill{};
   std::vector<Piece> pieces;
+  std::vector<Row> rows;
 
   /// `start` counts from `offset`, before the swizzle.
   void add_row(Block& block, u64 address, u32 start, u32 length, u32 swizzle_width, int lane) {
@@ -38,6 +48,7 @@ struct Transfer {
                   "the " + std::to_string(length) + " bytes of global memory for shared byte " +
                       std::to_string(offset + start) + " are not allocated");
     }
+    rows.push_back({address, length});
     for (u32 done = 0; done < length; done += chunk_bytes) {
       pieces.push_back(
           {global + done, swizzled(offset + start + done, swizzle_width), std::min(chunk_bytes, length - done)});
@@ -50,8 +61,13 @@ struct Transfer {
 /// after the coordinates.
 class Copy {
  public:
-  Copy(Warp& warp, const Instruction& instruction, int lane, bool loads)
-      : warp_(warp), block_(*warp.block), instruction_(instruction), lane_(lane), loads_(loads) {}
+  Copy(Warp& warp, const Instruction& instruction, int lane, Direction direction)
+      : warp_(warp),
+        block_(*warp.block),
+        instruction_(instruction),
+        lane_(lane),
+        loads_(direction == Direction::load),
+        reduces_(direction == Direction::reduce) {}
 
   Transfer plan() const { return rank() == 0 ? plan_range() : plan_box(); }
 
@@ -105,6 +121,7 @@ class Copy {
           "a tensor map must be in a __grid_constant__ parameter, or in constant or global memory");
     check(map.mark == TensorMap::valid_mark, Fault::Kind::illegal, "the tensor map was never encoded");
     check(map.rank == rank(), Fault::Kind::illegal, "the tensor map has another rank");
+    check(!reduces_ || map.holds_f32, Fault::Kind::illegal, "only reductions of f32 are emulated");
     return map;
   }
 
@@ -145,40 +162,73 @@ class Copy {
   const Instruction& instruction_;
   int lane_;
   bool loads_;
+  bool reduces_;
 };
 
 void load(Warp& warp, const Instruction& instruction, Mask active) {
   constexpr auto content = RaceDetector::Content::bulk_copy;
   Block& block = *warp.block;
   for_each_lane(active, [&](int lane) {
-    const Copy copy(warp, instruction, lane, true);
+    const Copy copy(warp, instruction, lane, Direction::load);
     Mbarrier& barrier = copy.barrier();
     Transfer planned = copy.plan();
     block.races.reserve(warp.thread(lane), planned.offset, planned.bytes, barrier.agent, content);
-    block.mbarriers.send([&block, &barrier, lane, transfer = std::move(planned)] {
+    const auto access = block.global_races.asynchronous_access(warp, GlobalRaceDetector::Kind::read);
+    for (const Transfer::Row& row : planned.rows) block.global_races.touch(access, lane, row.address, row.bytes);
+    block.mbarriers.send([&block, &barrier, lane, ticket = access.ticket, transfer = std::move(planned)] {
       std::fill_n(&block.shared[transfer.offset], transfer.bytes, transfer.fill);
       for (const Transfer::Piece& piece : transfer.pieces)
         std::memcpy(&block.shared[piece.offset], piece.global, piece.bytes);
       block.races.land_on(barrier.agent, transfer.offset, transfer.bytes, content);
+      block.global_races.complete(ticket, barrier.agent);
       block.mbarriers.update(barrier, 0, -std::int64_t{transfer.bytes}, lane);
     });
   });
 }
 
+void add_floats(std::byte* target, const std::byte* source, u32 bytes) {
+  for (u32 at = 0; at < bytes; at += sizeof(float)) {
+    float sum = 0;
+    float term = 0;
+    std::memcpy(&sum, target + at, sizeof sum);
+    std::memcpy(&term, source + at, sizeof term);
+    sum = add_in_global_memory(sum, term);
+    std::memcpy(target + at, &sum, sizeof sum);
+  }
+}
+
+void check_global_writes(Block& block, const GlobalRaceDetector::Access& access, const Transfer& transfer, int lane) {
+  auto piece = transfer.pieces.begin();
+  for (const Transfer::Row& row : transfer.rows) {
+    for (u32 done = 0; done < row.bytes; done += chunk_bytes, ++piece)
+      block.global_races.store(access, lane, row.address + done, piece->bytes, piece->global,
+                               &block.shared[piece->offset]);
+  }
+}
+
 /// Shared memory is read at once, since the race detector forbids changing it before the wait.
+template <Direction Kind>
 void store(Warp& warp, const Instruction& instruction, Mask active) {
   Block& block = *warp.block;
   for_each_lane(active, [&](int lane) {
-    Transfer planned = Copy(warp, instruction, lane, false).plan();
+    Transfer planned = Copy(warp, instruction, lane, Kind).plan();
     std::vector<u32> chunks;
     for (const Transfer::Piece& piece : planned.pieces) chunks.push_back(piece.offset);
-    PendingStore pending{lane, warp.committed_store_groups[lane], block.races.tick(), true, {}};
+    const auto access = block.global_races.asynchronous_access(
+        warp, Kind == Direction::reduce ? GlobalRaceDetector::Kind::atomic_write : GlobalRaceDetector::Kind::write);
+    PendingStore pending{lane, warp.committed_store_groups[lane], block.races.tick(), access.ticket, true, {}};
     block.races.read_chunks(warp.thread(lane), RaceDetector::Unit::bulk_store, chunks);
+    check_global_writes(block, access, planned, lane);
     const std::byte* const source = &block.shared[planned.offset];
     std::vector<std::byte> snapshot(source, source + planned.bytes);
     pending.land = [bytes = std::move(snapshot), transfer = std::move(planned)] {
       for (const Transfer::Piece& piece : transfer.pieces) {
-        std::memcpy(piece.global, &bytes[piece.offset - transfer.offset], piece.bytes);
+        const std::byte* const from = &bytes[piece.offset - transfer.offset];
+        if constexpr (Kind == Direction::reduce) {
+          add_floats(piece.global, from, piece.bytes);
+        } else {
+          std::memcpy(piece.global, from, piece.bytes);
+        }
       }
     };
     if (block.schedule.copies_land_early) std::exchange(pending.land, {})();
@@ -195,15 +245,19 @@ template <bool OnlyReads>
 void wait_group(Warp& warp, const Instruction& instruction, Mask active) {
   RaceDetector& races = warp.block->races;
   RaceDetector::Time oldest_read = races.tick();
+  const auto is_awaited = [&](const PendingStore& pending) {
+    return (active >> pending.lane & 1) != 0 &&
+           warp.committed_store_groups[pending.lane] - pending.group > instruction.mode;
+  };
   for (PendingStore& pending : warp.stores) {
-    if ((active >> pending.lane & 1) != 0 &&
-        warp.committed_store_groups[pending.lane] - pending.group > instruction.mode) {
+    if (is_awaited(pending)) {
       pending.is_reading = false;
-      if (!OnlyReads && pending.land) std::exchange(pending.land, {})();
+      if (!OnlyReads && pending.land) pending.land();
+      if (!OnlyReads) warp.block->global_races.complete(pending.ticket, warp.index);
     }
     if (pending.is_reading) oldest_read = std::min(oldest_read, pending.began);
   }
-  std::erase_if(warp.stores, [](const PendingStore& pending) { return !pending.is_reading && !pending.land; });
+  if (!OnlyReads) std::erase_if(warp.stores, is_awaited);
   races.finish_reads(warp.index, RaceDetector::Unit::bulk_store, oldest_read);
 }
 
@@ -219,6 +273,11 @@ Handler decode_copy(Decoder& d) {
   const bool stores = target == Space::global;
   if (d.take_space() != (stores ? Space::shared : Space::global)) return nullptr;
   if (!prefetches && !d.take(loads ? "mbarrier::complete_tx::bytes" : "bulk_group")) return nullptr;
+  // A tensor map holds the type itself.
+  const bool reduces = d.take("reduce");
+  if (reduces && !(stores && d.take("add") && d.types() == (of_tensor ? std::vector<Type>() : std::vector{f32}))) {
+    d.fail("only add.f32 to global memory is emulated in");
+  }
 
   if (loads) d.address(Space::shared);
   if (of_tensor) {
@@ -230,7 +289,8 @@ Handler decode_copy(Decoder& d) {
   if (!of_tensor) d.operands({b32});
   if (loads) d.address(Space::shared);
   if (d.take("L2::cache_hint")) d.operands({b64});
-  return loads ? load : stores ? store : no_effect;
+  if (reduces) return store<Direction::reduce>;
+  return loads ? load : stores ? store<Direction::store> : no_effect;
 }
 
 }  // namespace

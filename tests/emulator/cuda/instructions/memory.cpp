@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "fault.h"
+#include "instructions/formats.h"
 #include "instructions/lanewise.h"
 #include "machine/block.h"
 
@@ -10,6 +11,8 @@ namespace attnjit::emulator {
 namespace {
 
 constexpr int widest_access = 16;
+
+using Kind = GlobalRaceDetector::Kind;
 
 template <class T, int Count>
 void load(Warp& warp, const Instruction& instruction, Mask active) {
@@ -26,17 +29,25 @@ void load(Warp& warp, const Instruction& instruction, Mask active) {
     for (int lane = 0; lane < warp_size; ++lane) fetch(lane, shared + offsets[lane]);
   } else {
     Lanes<u32> offsets{};
-    Mask in_shared = 0;  // A generic address may lead anywhere.
+    Lanes<u64> addresses;  // Those in global memory are set.
+    Mask in_shared = 0;    // A generic address may lead anywhere.
+    Mask in_global = 0;
     for_each_lane(active, [&](int lane) {
       Space space = instruction.space;
       u64 address = address_in(warp, base, instruction.offsets[0], lane);
       const std::byte* const place = block.locate(space, address, bytes, warp.thread(lane));
       fetch(lane, place);
+      addresses[lane] = address;
+      in_global |= Mask{space == Space::global} << lane;
       if (space != Space::shared) return;
       offsets[lane] = block.shared_offset(place);
       in_shared |= Mask{1} << lane;
     });
     if (in_shared != 0) block.races.read(warp.index, in_shared, offsets, bytes);
+    if (in_global != 0) {
+      const Kind kind = instruction.is_strong ? Kind::atomic_read : Kind::read;
+      block.global_races.touch(block.global_races.access(warp, kind), in_global, addresses, bytes);
+    }
   }
   for (int i = 0; i < Count; ++i) {
     const Operand target = instruction.operands[i];
@@ -50,25 +61,34 @@ void load(Warp& warp, const Instruction& instruction, Mask active) {
   }
 }
 
-std::byte* locate_writable(Warp& warp, const Instruction& instruction, Operand base, int bytes, int lane,
-                           Space& space) {
-  space = instruction.space;
+struct Target {
+  std::byte* place;
+  Space space;
+  u64 address;
+};
+
+Target locate_writable(Warp& warp, const Instruction& instruction, Operand base, int bytes, int lane) {
+  Space space = instruction.space;
   u64 address = address_in(warp, base, instruction.offsets[0], lane);
   std::byte* const place = warp.block->locate(space, address, bytes, warp.thread(lane));
   if (space == Space::param || space == Space::constant) {
     throw Fault(Fault::Kind::out_of_bounds, lane, "writes to read-only memory");
   }
-  return place;
+  return {place, space, address};
 }
 
 template <class T, int Count>
 void store(Warp& warp, const Instruction& instruction, Mask active) {
   Block& block = *warp.block;
+  const auto access = block.global_races.access(warp, instruction.is_strong ? Kind::atomic_write : Kind::write);
   for_each_lane(active, [&](int lane) {
     std::array<T, Count> values{};
     for (int i = 0; i < Count; ++i) values[i] = static_cast<T>(warp.get(instruction.operands[i + 1], lane));
-    Space space{};
-    std::byte* const place = locate_writable(warp, instruction, instruction.operands[0], sizeof values, lane, space);
+    const auto [place, space, address] =
+        locate_writable(warp, instruction, instruction.operands[0], sizeof values, lane);
+    if (space == Space::global)
+      block.global_races.store(access, lane, address, sizeof values, place,
+                               reinterpret_cast<const std::byte*>(values.data()));
     if (space == Space::shared) {
       const bool same = std::memcmp(place, values.data(), sizeof values) == 0;
       block.races.write(warp.thread(lane), block.shared_offset(place), sizeof values,
@@ -98,6 +118,7 @@ Handler decode_transfer(Decoder& d) {
   const int count = 1 << (d.take_one_of({"v2", "v4"}) + 1);
   const bool has_policy = d.take("L2::cache_hint");
   d.ignore_cache_hints();
+  instruction.is_strong = d.take_one_of({"volatile", "relaxed", "acquire", "release"}) >= 0;
   ignore_ordering(d);
   if (loads) d.values(instruction.type, count);
   instruction.space = d.address(d.take_space());
@@ -133,18 +154,20 @@ enum class Update : std::uint8_t {
   decrement
 };
 
-u64 add(u64 a, u64 b, Type type) {
+u64 add(u64 a, u64 b, Type type, Space space) {
   if (type == f64) return std::bit_cast<u64>(std::bit_cast<double>(a) + std::bit_cast<double>(b));
   if (type != f32) return a + b;
-  return std::bit_cast<u32>(std::bit_cast<float>(static_cast<u32>(a)) + std::bit_cast<float>(static_cast<u32>(b)));
+  const auto x = std::bit_cast<float>(static_cast<u32>(a));
+  const auto y = std::bit_cast<float>(static_cast<u32>(b));
+  return std::bit_cast<u32>(space == Space::global ? add_in_global_memory(x, y) : x + y);
 }
 
-u64 updated(Update update, Type type, u64 old, u64 value, u64 replacement) {
+u64 updated(Update update, Type type, Space space, u64 old, u64 value, u64 replacement) {
   const bool is_less =
       type.is_signed() ? static_cast<std::int64_t>(value) < static_cast<std::int64_t>(old) : value < old;
   switch (update) {
     case Update::add:
-      return add(old, value, type);
+      return add(old, value, type, space);
     case Update::min:
       return is_less ? value : old;
     case Update::max:
@@ -167,38 +190,54 @@ u64 updated(Update update, Type type, u64 old, u64 value, u64 replacement) {
   return old;
 }
 
-template <bool ReturnsOld>
+/// The operands are any results, the address, the values, and what a compare-and-swap puts in.
+template <bool ReturnsOld, int Count>
 void atomic(Warp& warp, const Instruction& instruction, Mask active) {
   const Type type = instruction.type;
-  const Operand* const sources = &instruction.operands[ReturnsOld ? 1 : 0];
+  const int bytes = Count * type.bytes();
+  const auto update = static_cast<Update>(instruction.mode);
+  const Operand* const sources = &instruction.operands[ReturnsOld ? Count : 0];
+  const auto access = warp.block->global_races.access(warp, Kind::atomic_write);
   for_each_lane(active, [&](int lane) {
-    Space space{};
-    std::byte* const place = locate_writable(warp, instruction, sources[0], type.bytes(), lane, space);
+    const auto [place, space, address] = locate_writable(warp, instruction, sources[0], bytes, lane);
+    if (space == Space::global) warp.block->global_races.touch(access, lane, address, bytes);
     if (space == Space::shared) {
-      warp.block->races.write(warp.thread(lane), warp.block->shared_offset(place), type.bytes(),
-                              RaceDetector::Write::atomic);
+      if (Count > 1) throw Fault(Fault::Kind::illegal, lane, "an atomic on a vector needs global memory");
+      warp.block->races.write(warp.thread(lane), warp.block->shared_offset(place), bytes, RaceDetector::Write::atomic);
     }
-    u64 old = 0;
-    std::memcpy(&old, place, type.bytes());
-    const u64 result = updated(static_cast<Update>(instruction.mode), type, extend(old, type),
-                               extend(warp.get(sources[1], lane), type), warp.get(instruction.operands.back(), lane));
-    std::memcpy(place, &result, type.bytes());
-    if (ReturnsOld) warp.set(instruction.operands[0], lane, old);
+    const u64 replacement = update == Update::compare_swap ? warp.get(sources[2], lane) : 0;
+    std::array<u64, Count> old{};
+    for (int i = 0; i < Count; ++i) {
+      std::memcpy(&old[i], place + i * type.bytes(), type.bytes());
+      const u64 result =
+          updated(update, type, space, extend(old[i], type), extend(warp.get(sources[1 + i], lane), type), replacement);
+      std::memcpy(place + i * type.bytes(), &result, type.bytes());
+    }
+    for (int i = 0; ReturnsOld && i < Count; ++i) warp.set(instruction.operands[i], lane, old[i]);
   });
+}
+
+template <bool ReturnsOld>
+Handler atomic_of(int count) {
+  return count == 1 ? atomic<ReturnsOld, 1> : count == 2 ? atomic<ReturnsOld, 2> : atomic<ReturnsOld, 4>;
 }
 
 Handler decode_atomic(Decoder& d) {
   const Type type = d.instruction.type;
   const int update = d.take_one_of({"add", "min", "max", "and", "or", "xor", "exch", "cas", "inc", "dec"});
+  const int count = 1 << (d.take_one_of({"v2", "v4"}) + 1);
   if (update < 0 || (type.is_float() && type.width < 32)) return nullptr;
+  if (count > 1 && (type != f32 || static_cast<Update>(update) != Update::add)) return nullptr;
+  if (count > 1) d.require_sm(90);
   d.instruction.mode = update;
   ignore_ordering(d);
-  if (d.is("atom")) d.operands({type});
+  if (d.is("atom")) d.values(type, count);
   d.instruction.space = d.address(d.take_space());
-  d.operands({type});
+  d.values(type, count);
   if (static_cast<Update>(update) == Update::compare_swap) d.operands({type});
+  if (d.take("L2::cache_hint")) d.operands({b64});
   d.note_write(d.instruction.space, type.bytes());
-  return d.is("atom") ? atomic<true> : atomic<false>;
+  return d.is("atom") ? atomic_of<true>(count) : atomic_of<false>(count);
 }
 
 template <u64 Start>
