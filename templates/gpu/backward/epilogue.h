@@ -21,13 +21,13 @@ INLINE void scatter_out_scale(CONSTANT Arguments& arguments, const THREAD Item& 
   const auto grad_out = grad_out_rows(arguments);
 #pragma unroll 1
   for (int first = 0; first < value_dim; first += walked_tile) {
-    for (int at = team_index(); at < owned_tile * walked_tile; at += team_threads) strip.put(at / walked_tile, at % walked_tile, 0);
+    for (int at = team_index(); at < owned_tile * walked_tile; at += team_threads) put(strip, at / walked_tile, at % walked_tile, 0);
     barrier();
     for_each<Sums::thread_rows, Sums::thread_columns>([&](int i, int j) {
       const int r = first_row + Sums::row_of(i);
       const int d = Sums::column_of(j);
       if (u32(d - first) < walked_tile && d < value_dim && item.is_active(r) && out(i, j) != 0)
-        strip.put(r, d - first, out(i, j) * grad_out.load(item.row_in(arguments, grad_out, r), d));
+        put(strip, r, d - first, out(i, j) * grad_out.load(item.row_in(arguments, grad_out, r), d));
     });
     scatter<pair_terms, row_terms>(arguments, item, first, min(value_dim - first, int(walked_tile)), strip, barrier);
   }

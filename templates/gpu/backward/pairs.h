@@ -45,7 +45,7 @@ class OwnedRows {
       const float grad_weight = is_kept ? grads(i, j) : 0;
       const float grad = uses_softmax ? weight * (grad_weight - query.delta) : grad_weight - query.offset;
       grads(i, j) = counts ? grad_core(arguments, sequence, owned_[i], visit.h, index, s, grad) : 0;
-      if constexpr (pair_terms > 0) strip.put(row_of(i), Pairs::column_of(j), counts ? grad : 0, s);
+      if constexpr (pair_terms > 0) put(strip, row_of(i), Pairs::column_of(j), counts ? grad : 0, s);
     });
     if (!visit.tile.is_full()) hide(arguments, item, visit, scores, grads, strip);
   }
@@ -66,7 +66,7 @@ class OwnedRows {
       if (exists & mask(arguments, sequence, owned_[i], visit.h, index)) return;
       scores(i, j) = 0;
       if constexpr (differentiates) grads(i, j) = 0;
-      if constexpr (pair_terms > 0) strip.put(row_of(i), Pairs::column_of(j), 0);
+      if constexpr (pair_terms > 0) put(strip, row_of(i), Pairs::column_of(j), 0);
     });
   }
 

@@ -9,17 +9,22 @@ enum class Lines { pairs, rows, columns, diagonals };
 
 // The odd length of a row spreads every kind of line over the banks.
 struct Strip {
-  INLINE void put(int r, int column, float grad, float product = 0) SHARED {
-    values[r * (walked_tile + 1) + column] = grad;
-    if constexpr (strips == 2) values[(owned_tile + r) * (walked_tile + 1) + column] = product;
-  }
-  INLINE float grad(int r, int column) const SHARED { return values[r * (walked_tile + 1) + column]; }
-  INLINE float product(int r, int column) const SHARED { return strips == 2 ? grad(owned_tile + r, column) : 0; }
-
   i64 offsets[strips > 0 ? team_threads : 1];
   float sums[strips > 0 ? team_threads : 1];
   float values[larger(strips * owned_tile * (walked_tile + 1), 1)];
 };
+
+INLINE int strip_index(int r, int column) { return r * (walked_tile + 1) + column; }
+
+// The score's gradient, and the product where a term needs it.
+INLINE void put(SHARED Strip& strip, int r, int column, float grad, float product = 0) {
+  strip.values[strip_index(r, column)] = grad;
+  if constexpr (strips == 2) strip.values[strip_index(owned_tile + r, column)] = product;
+}
+
+INLINE float product_at(const SHARED Strip& strip, int r, int column) {
+  return strips == 2 ? float(strip.values[strip_index(owned_tile + r, column)]) : 0;
+}
 
 // The threads that compute. A warp-specialised kernel has others before them.
 INLINE int team_index() { return thread_index() - (threads - team_threads); }
@@ -56,11 +61,11 @@ INLINE LineSum sum_line(CONSTANT Arguments& arguments, const THREAD Item& item, 
   for (int i = 0; i < line.length; ++i) {
     const int r = line.r + i * line.row_step;
     const int column = line.column + i * line.column_step;
-    const float grad = u32(r) < owned_tile ? strip.grad(r, column) : 0;
+    const float grad = u32(r) < owned_tile ? float(strip.values[strip_index(r, column)]) : 0;
     if (grad == 0) continue;
-    sum += term_gradients(arguments, item.sequence, item.head, item.first + r, first_column + column, strip.product(r, column), grad)[term];
+    sum += term_gradients(arguments, item.sequence, item.head, item.first + r, first_column + column, product_at(strip, r, column), grad)[term];
   }
-  const float product = line.length == 1 ? strip.product(line.r, line.column) : 0;
+  const float product = line.length == 1 ? product_at(strip, line.r, line.column) : 0;
   return {term_offsets(arguments, item.sequence, item.head, item.first + line.r, first_column + line.column, product)[term], sum};
 }
 

@@ -16,6 +16,6 @@ KERNEL(ENTRY_POINT) {
   SHARED_VARIABLE Strip strip;
   const Item item(arguments, block_index());
   if (!item.has_active_rows()) return;
-  for (int r = thread_index(); r < owned_tile; r += threads) strip.put(r, 0, sink_gradient(arguments, item, r));
+  for (int r = thread_index(); r < owned_tile; r += threads) put(strip, r, 0, sink_gradient(arguments, item, r));
   scatter<0, row_terms>(arguments, item, 0, 1, strip, [] { memory_barrier(); });
 }
