@@ -23,7 +23,7 @@ int matrix_registers(const Sweep& sweep) {
 }
 
 /// Those for the rest: a little above what ptxas takes for the built-in specs.
-int other_registers(const Sweep& sweep) { return sweep.survey->is_plain ? 36 : 60; }
+int other_registers(const Sweep& sweep) { return sweep.survey->is_plain ? 36 : 48; }
 
 /// The owned tile, and the walked ones with their statistics.
 int tile_bytes(const Sweep& sweep, int stages) {
@@ -84,17 +84,22 @@ class MmaBackwardFamily final : public TensorCoreFamily {
   std::string sweep_objection(const Sweep& sweep, const Config& config) const override {
     if (sweep.owned_tile % (block_side * warps(sweep, config)) != 0) return "warps must be a power of two";
     constexpr int tolerated_spills = 24;
-    return registers(sweep, config) > most_registers + tolerated_spills ? "a warp's matrices do not fit in its registers" : "";
+    return registers(sweep, config) > most_registers + tolerated_spills
+               ? "a warp's matrices do not fit in its registers"
+               : "";
   }
 
   double cycles(const Request& request, const Sweep& sweep, const Config& config) const override {
     const gpu::SweepBlock needs = block(sweep, config);
-    const int blocks = std::max(1, std::min(request.target.shared_bytes / (needs.shared_bytes + 1024),
-                                            65536 / (needs.threads * std::min(registers(sweep, config), most_registers))));
+    const int blocks =
+        std::max(1, std::min(request.target.shared_bytes / (needs.shared_bytes + 1024),
+                             65536 / (needs.threads * std::min(registers(sweep, config), most_registers))));
     const int columns = sweep.multiplied_columns(block_side);
     const double products = columns / 1024.0;
-    const double loads = 2.0 * (1.0 * columns / (block_side * row_blocks(sweep, config)) +
-                                1.0 * (columns - sweep.summed_columns(block_side)) / sweep.walked_tile) / shared_bytes_per_cycle;
+    const double loads = 2.0 *
+                         (1.0 * columns / (block_side * row_blocks(sweep, config)) +
+                          1.0 * (columns - sweep.summed_columns(block_side)) / sweep.walked_tile) /
+                         shared_bytes_per_cycle;
     const double arithmetic = (std::max(products, loads) + 0.3 * std::min(products, loads) + pair_cycles(sweep)) *
                               (1 + 64.0 / (blocks * needs.threads));
     const double barrier = 100.0 / (sweep.owned_tile * sweep.walked_tile * blocks);
@@ -132,8 +137,8 @@ class WgmmaBackwardFamily final : public TensorCoreFamily {
       if (request.analysis<gpu::BackwardSurvey>().has_score_terms)
         return "fused has no sweep along the keys, which the gradient of a tensor in the score needs";
       // Each of two warpgroups then has one 64x64 block of a tile's dQ.
-      if (config["tile_k"] != 2 * group_rows || config["walk_q"] * packing(request.problem).depth_slabs != 2 * group_rows ||
-          config["walk_q"] < group_rows)
+      if (config["tile_k"] != 2 * group_rows ||
+          config["walk_q"] * packing(request.problem).depth_slabs != 2 * group_rows || config["walk_q"] < group_rows)
         return "fused needs tile_k=128, and walk_q=128 for heads of up to 64 or walk_q=64 for heads of up to 128";
       if (config["tile_q"] != 2 * group_rows || config["walk_k"] != group_rows || config["passes"] != 1)
         return "fused needs tile_q=128, walk_k=64 and passes=1";
@@ -147,7 +152,11 @@ class WgmmaBackwardFamily final : public TensorCoreFamily {
 
   static int consumers(const Sweep& sweep) { return sweep.owned_tile / group_rows; }
   /// With two consumers, these and the producer's are the 168 that each of 384 threads starts with.
-  static int consumer_registers(const Sweep& sweep) { return consumers(sweep) == 1 ? 255 : 232; }
+  static int consumer_registers(const Sweep& sweep) {
+    if (consumers(sweep) == 1) return 255;
+    // The producer needs 40 to classify tiles by a grid of summaries.
+    return matrix_registers(sweep) + other_registers(sweep) > 216 && !sweep.survey->reads_grids ? 240 : 232;
+  }
 
   gpu::SweepBlock block(const Sweep& sweep, const Config& config) const override {
     const int threads = group_threads * consumers(sweep);
@@ -164,10 +173,12 @@ class WgmmaBackwardFamily final : public TensorCoreFamily {
   double cycles(const Request& /*request*/, const Sweep& sweep, const Config& config) const override {
     const int columns = sweep.multiplied_columns(block_side);
     const double products = columns / 2048.0;
-    const double loads = 2.0 * (1.0 * columns / group_rows +
-                                1.0 * (columns - sweep.summed_columns(block_side)) / sweep.walked_tile) / shared_bytes_per_cycle;
+    const double loads =
+        2.0 * (1.0 * columns / group_rows + 1.0 * (columns - sweep.summed_columns(block_side)) / sweep.walked_tile) /
+        shared_bytes_per_cycle;
     // One warpgroup's products hide the other's arithmetic.
-    const double exposed = (consumers(sweep) == 1 ? 1 : 0.3) * (pair_cycles(sweep) + 200.0 / (group_rows * sweep.walked_tile));
+    const double exposed =
+        (consumers(sweep) == 1 ? 1 : 0.3) * (pair_cycles(sweep) + 200.0 / (group_rows * sweep.walked_tile));
     const double copying = copy_cycles(sweep) * (config["stages"] == 1 ? 1.5 : 0.1) * (sweep.adds_queries ? 2 : 1);
     return std::max(products, loads) + exposed + copying + 1e-4 * config["stages"];
   }
@@ -181,7 +192,8 @@ class WgmmaBackwardFamily final : public TensorCoreFamily {
     source.add_flag("adds_queries", sweep.adds_queries);
     source.include("cuda/fragments.cuh");
     const auto whole = [](int columns) { return static_cast<int>(round_up(columns, block_side)); };
-    source.add(wgmma_functions(format, sweep.walked_tile, format, {whole(sweep.packing.depth), whole(sweep.packing.value_dim)}));
+    source.add(wgmma_functions(format, sweep.walked_tile, format,
+                               {whole(sweep.packing.depth), whole(sweep.packing.value_dim)}));
     source.add(wgmma_atb_function(format, slab_columns));
     source.include("cuda/sm90/backward.cuh");
   }

@@ -46,7 +46,7 @@ const gpu::Platform& platform() {
                                      .make_source = gpu::make_cxx_source,
                                      .resident_bytes = std::int64_t{16} << 20,
                                      .skips_zero_biases = true,
-.adds_atomically = true};
+                                     .adds_atomically = true};
   return cuda;
 }
 
@@ -57,8 +57,17 @@ std::vector<const Family*> families() {
   static const gpu::IndexerFamily indexer(platform());
   static const gpu::SparsemaxFamily sparsemax(platform());
   static const gpu::PortableBackwardFamily portable_backward(platform());
-  return {&wgmma_family(), &wide_wgmma_family(), &mma_family(), &portable,
-          &rowwise,        &mma_indexer,         &indexer,      &sparsemax, &wgmma_backward_family(), &mma_backward_family(), &portable_backward};
+  return {&wgmma_family(),
+          &wide_wgmma_family(),
+          &mma_family(),
+          &portable,
+          &rowwise,
+          &mma_indexer,
+          &indexer,
+          &sparsemax,
+          &wgmma_backward_family(),
+          &mma_backward_family(),
+          &portable_backward};
 }
 
 }  // namespace attnjit::cuda

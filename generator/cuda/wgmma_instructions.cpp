@@ -25,8 +25,7 @@ std::string wgmma_function(Product product, Format format, int columns, bool lef
   // thing.
   const bool is_8_bit = format == Format::e4m3;
   const std::string left_transposes = left_in_registers ? "" : fmt::format(", {:d}", product == Product::AtB);
-  const std::string transposes =
-      is_8_bit ? "" : fmt::format("{}, {:d}", left_transposes, product != Product::ABt);
+  const std::string transposes = is_8_bit ? "" : fmt::format("{}, {:d}", left_transposes, product != Product::ABt);
   const int sums = columns / 2;
   std::vector<std::string> outputs;
   outputs.reserve(static_cast<std::size_t>(sums));
@@ -64,6 +63,8 @@ std::string wgmma_functions(Format abt_format, int abt_columns, Format ab_format
   return text;
 }
 
-std::string wgmma_atb_function(Format format, int columns) { return wgmma_function(Product::AtB, format, columns, false); }
+std::string wgmma_atb_function(Format format, int columns) {
+  return wgmma_function(Product::AtB, format, columns, false);
+}
 
 }  // namespace attnjit::cuda

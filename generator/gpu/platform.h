@@ -25,7 +25,7 @@ struct Platform {
   bool has_dynamic_shared = true;  ///< Whether a launch provides `DYNAMIC_SHARED`.
   /// Its kernels read an additive mask only in partial tiles, so a tile is full only where that is zero.
   bool skips_zero_biases = false;
-  bool has_pointers = true;  ///< Whether a kernel can choose between two buffers as it runs.
+  bool has_pointers = true;      ///< Whether a kernel can choose between two buffers as it runs.
   bool adds_atomically = false;  ///< Whether its `add_to` is atomic.
 };
 

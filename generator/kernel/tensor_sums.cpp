@@ -36,7 +36,8 @@ DistinctIndices distinct_query_indices(const Context& context) {
   return indices;
 }
 
-TensorSums::TensorSums(const Context& context, const GradientHooks& gradients, const std::optional<DistinctIndices>& distinct) {
+TensorSums::TensorSums(const Context& context, const GradientHooks& gradients,
+                       const std::optional<DistinctIndices>& distinct) {
   const Problem& problem = context.problem;
   budget_ = max(all_query_tokens(problem) * problem.geometry.heads * problem.geometry.head_dim, least_budget);
   for (int output = 0; output < std::ssize(problem.operands); ++output) {

@@ -33,7 +33,8 @@ class SimdgroupBackwardFamily final : public gpu::BackwardFamily {
 
   std::string sweep_objection(const Sweep& sweep, const Config& config) const override {
     if (sweep.owned_tile % (8 * simds_of(sweep, config)) != 0) return "simds must be a power of two";
-    return matrix_registers(sweep, config) > most_registers ? "a SIMD-group's matrices do not fit in its registers" : "";
+    return matrix_registers(sweep, config) > most_registers ? "a SIMD-group's matrices do not fit in its registers"
+                                                            : "";
   }
 
   /// Each SIMD-group reads its operands through the L1 cache, which a threadgroup fills once.

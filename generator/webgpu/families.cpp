@@ -20,7 +20,8 @@ const gpu::Platform& platform() {
 }
 
 std::vector<const Family*> families() {
-  return {&tiled_family(), &streaming_family(), &indexer_family(), &sparsemax_family(), &rowwise_family(), &backward_family()};
+  return {&tiled_family(),     &streaming_family(), &indexer_family(),
+          &sparsemax_family(), &rowwise_family(),   &backward_family()};
 }
 
 }  // namespace attnjit::webgpu

@@ -80,7 +80,8 @@ std::string sample_spec(const Problem& problem) {
       kv_heads * geometry.group(), kv_heads, geometry.head_dim, geometry.value_dim, geometry.pe_dim,
       name_of(problem.dtype), name_of(problem.out_format), name_of(problem.k_format),
       problem.modes().value_is_key ? "value = k" : fmt::format("v_dtype = {}", name_of(problem.v_format)),
-      problem.modes().compute_e4m3 ? "compute = e4m3\n" : "", problem.modes().pass == Pass::backward ? "kind = backward\n" : "");
+      problem.modes().compute_e4m3 ? "compute = e4m3\n" : "",
+      problem.modes().pass == Pass::backward ? "kind = backward\n" : "");
 }
 
 Sample::Sample(const Request& request, const Candidate& candidate)

@@ -1,4 +1,5 @@
 // What the skeletons of gpu/ need of CUDA. NVRTC compiles them without any header.
+// Needs: elements.
 
 #pragma once
 
@@ -165,6 +166,19 @@ INLINE float lowest_score() { return bits_as_float(0xff800000); }
 INLINE float bounded_logit(float logit) { return logit; }
 
 // Loads and conversions.
+
+template <class T>
+constexpr int widest_vector() {
+  return 16 / sizeof(T);
+}
+
+template <class T, int size>
+struct alignas(sizeof(T) * size) vec {
+  INLINE T& operator[](int i) { return elements[i]; }
+  INLINE T operator[](int i) const { return elements[i]; }
+
+  T elements[size];
+};
 
 template <class T>
 INLINE T load_read_only(const T* address) {

@@ -1,8 +1,8 @@
 // The online softmax, from the products of queries and keys to weights, in the register layout that mma.sync and wgmma
 // share.
 // Needs: after_dropout, folds_head_k_scale, folds_head_v_scale, from_lane, is_sparse, keys_stay_e4m3, load_mask_key,
-// logit_core, logit_factor, logit_is_product, mask, MaskKey, OperandFormat, rescale_threshold, Row, scales_each_output,
-// Sequence, skips_zero_biases, unbiased_core, unbiased_factor, uses_softmax, values_stay_e4m3.
+// logit_core, logit_factor, logit_is_product, mask, MaskKey, rescale_threshold, Row, scales_each_output, Sequence,
+// skips_zero_biases, unbiased_core, unbiased_factor, uses_softmax, values_stay_e4m3.
 
 #pragma once
 

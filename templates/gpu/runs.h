@@ -4,32 +4,33 @@
 
 #include "gpu/formats.h"
 
-template <class T, int count>
-struct alignas(smaller(sizeof(T) * count, 16)) StoredRun {
-  T elements[count];
-};
-
 template <class Format, int count>
 INLINE Array<float, count> load_run(const GLOBAL typename Format::Stored* from) {
-  using Run = StoredRun<typename Format::Stored, count>;
-  const GLOBAL Run& run = *reinterpret_cast<const GLOBAL Run*>(from);
+  constexpr int width = smaller(count, widest_vector<typename Format::Stored>());
   Array<float, count> floats;
-  for_each<count>([&](int i) { floats.elements[i] = Format::to_float(run.elements[i]); });
+  for_each<count / width>([&](int part) {
+    const auto vector = reinterpret_cast<const GLOBAL vec<typename Format::Stored, width>*>(from)[part];
+    for_each<width>([&](int i) { floats.elements[part * width + i] = Format::to_float(vector[i]); });
+  });
   return floats;
 }
 
 template <class Format, int count>
 INLINE void store_run(GLOBAL typename Format::Stored* to, Array<float, count> floats) {
-  using Run = StoredRun<typename Format::Stored, count>;
-  GLOBAL Run& run = *reinterpret_cast<GLOBAL Run*>(to);
-  for_each<count>([&](int i) { run.elements[i] = Format::from_float(floats[i]); });
+  constexpr int width = smaller(count, widest_vector<typename Format::Stored>());
+  for_each<count / width>([&](int part) {
+    vec<typename Format::Stored, width> vector;
+    for_each<width>([&](int i) { vector[i] = Format::from_float(floats[part * width + i]); });
+    reinterpret_cast<GLOBAL vec<typename Format::Stored, width>*>(to)[part] = vector;
+  });
 }
 
 // From element `d`, a multiple of `count`, of a row that has `dim`. Beyond that it gives zeros.
 template <int count, int dim, bool is_aligned, class Format>
 INLINE Array<float, count> load_run(Rows<Format> tensor, const GLOBAL typename Format::Stored* row, int d) {
   if (is_aligned && d + count <= dim) return load_run<Format, count>(row + d);
-  Array<float, count> floats;
+  Array<float, count> floats = {};
+  if (is_aligned && dim % count == 0) return floats;
   for_each<count>([&](int i) { floats.elements[i] = d + i < dim ? tensor.load(row, d + i) : 0; });
   return floats;
 }

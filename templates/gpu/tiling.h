@@ -1,5 +1,5 @@
 // What tilings along either axis share. generator/kernel/tiling.h describes how tiles are numbered.
-// Needs: batch, is_paged, is_sparse, key_mapped, owned_begin, owned_is_ragged, owned_tokens, Sequence.
+// Needs: batch, owned_begin, owned_is_ragged, owned_tokens.
 
 #pragma once
 

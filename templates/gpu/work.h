@@ -1,9 +1,9 @@
 // Work distribution for a block that owns a tile of query rows, and walks their keys or one split of them. Under GQA a
 // tile packs the heads that share a KV head.
-// Needs: classify_tile, fixed_split_tiles, group, has_token_order, heads, is_batch_invariant, is_scheduled, is_sparse,
-// key_outer, key_token, least_span, list_length, listed_begin, listed_block, listed_end, load_row, load_sequence,
-// most_span, ordered_is_query, ordered_length, ordered_token, Row, schedule_fields, schedule_memory,
-// section_head_tiles, Sequence, step_tiles, tile_heads, tile_keys, tile_tokens, token_tiles.
+// Needs: classify_tile, fixed_split_tiles, group, has_token_order, heads, is_batch_invariant, is_paged, is_scheduled,
+// is_sparse, key_mapped, key_outer, key_token, least_span, list_length, listed_begin, listed_block, listed_end,
+// load_row, load_sequence, most_span, ordered_is_query, ordered_length, ordered_token, Row, schedule_fields,
+// schedule_memory, section_head_tiles, Sequence, step_tiles, tile_heads, tile_keys, tile_tokens, token_tiles.
 
 #pragma once
 

@@ -117,6 +117,11 @@ INLINE float bounded_logit(float logit) { return logit < -1.386e38f ? -1.386e38f
 // Loads and conversions.
 
 template <class T>
+constexpr int widest_vector() {
+  return 4;
+}
+
+template <class T>
 INLINE T load_read_only(const device T* address) {
   return *address;
 }

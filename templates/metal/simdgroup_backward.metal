@@ -3,6 +3,8 @@
 //
 // The four matrices of a slab interleave: column `c` of matrix `m` stands for column `4 * c + m`. What a lane needs for
 // all of them is then contiguous.
+// Needs: depth_slabs, differentiates, owned_tile, PackedFormat, slab_columns, sums_products, sums_values, value_slabs,
+// walked_tile.
 
 #include "gpu/backward/epilogue.h"
 #include "gpu/backward/pairs.h"
@@ -21,18 +23,23 @@ struct Matrix {
   static INLINE int row_of(int i) { return 8 * i + lane_row(); }
   static INLINE int column_of(int j) { return (j / (2 * run) * 8 + lane_column()) * run + j % (2 * run); }
   INLINE thread float& operator()(int i, int j) thread { return elements[i][j]; }
-  INLINE float2 of_block(int i, int block) const thread { return float2(elements[i][2 * block], elements[i][2 * block + 1]); }
+  INLINE float2 of_block(int i, int block) const thread {
+    return float2(elements[i][2 * block], elements[i][2 * block + 1]);
+  }
 
   float elements[thread_rows][thread_columns];
 };
 
 using Pairs = Matrix<walked_tile, 1>;
 
-INLINE Pairs multiply_ABt(PackedRows owned, int first_owned, PackedRows walked, int first_walked, int first_slab, int slabs) {
+INLINE Pairs multiply_ABt(PackedRows owned, int first_owned, PackedRows walked, int first_walked, int first_slab,
+                          int slabs) {
   float2 sums[row_blocks][walked_blocks] = {};
   for (int column = first_slab * slab_columns; column < (first_slab + slabs) * slab_columns; column += slab_columns) {
     Array<float, 8> left[row_blocks];
-    for_each<row_blocks>([&](int i) { left[i] = load_run<PackedFormat, 8>(owned.at(first_owned + Pairs::row_of(i), column + 4 * lane_column())); });
+    for_each<row_blocks>([&](int i) {
+      left[i] = load_run<PackedFormat, 8>(owned.at(first_owned + Pairs::row_of(i), column + 4 * lane_column()));
+    });
     for_each<walked_blocks>([&](int n) {
       const int position = first_walked + 8 * n + lane_column();
       const auto first = load_run<PackedFormat, 4>(walked.at(position, column + 4 * lane_row()));
@@ -49,7 +56,8 @@ INLINE Pairs multiply_ABt(PackedRows owned, int first_owned, PackedRows walked, 
 
 // Each tile is summed apart, so that a long walk loses less to rounding.
 template <int slabs>
-INLINE void add_AB(const thread Pairs& weights, PackedRows walked, int first_walked, int first_slab, thread Matrix<slabs * slab_columns, 4>& sums) {
+INLINE void add_AB(const thread Pairs& weights, PackedRows walked, int first_walked, int first_slab,
+                   thread Matrix<slabs * slab_columns, 4>& sums) {
   for_each<slabs>([&](int slab) {
     float2 of_tile[row_blocks][4] = {};
     for_each<walked_blocks>([&](int n) {
@@ -69,7 +77,7 @@ KERNEL(ENTRY_POINT) {
   if (item.tokens == 0) return;
   const auto barrier = [] { memory_barrier(); };
   const int first_row = warp_index() * 8 * row_blocks;
-  const OwnedRows<Pairs> rows(arguments, item, first_row);
+  OwnedRows<Pairs> rows(arguments, item, first_row);
   const PackedRows owned = owned_rows(arguments, item);
   Matrix<depth_slabs * slab_columns, 4> products = {};
   Matrix<value_slabs * slab_columns, 4> values = {};
@@ -77,9 +85,13 @@ KERNEL(ENTRY_POINT) {
   for (Visit visit; (visit = walk.next(arguments, item)).exists();) {
     const PackedRows walked = walked_rows(arguments, item, visit.h);
     const int first = visit.tile.first();
+    rows.evaluate_mask(arguments, item, visit);
     Pairs scores = multiply_ABt(owned, item.first + first_row, walked, first, 0, depth_slabs);
-    Pairs grads = multiply_ABt(owned, item.first + first_row, walked, first, depth_slabs, differentiates ? value_slabs : 0);
+    Pairs grads =
+        multiply_ABt(owned, item.first + first_row, walked, first, depth_slabs, differentiates ? value_slabs : 0);
     rows.differentiate(arguments, item, visit, statistics_of(arguments, item, visit.h) + first, scores, grads, strip);
+    rows.hide(visit, scores);
+    rows.hide(visit, grads);
     if constexpr (sums_values) add_AB<value_slabs>(scores, walked, first, depth_slabs, values);
     if constexpr (sums_products) add_AB<depth_slabs>(grads, walked, first, 0, products);
     scatter_pairs(arguments, item, visit, strip, barrier);

@@ -23,10 +23,10 @@ struct Compiled {
   Config config;
   std::string description;
   std::string log{};
-  std::string cubin{};
+  std::vector<std::string> cubins{};
 };
 
-/// The family's own kernel in its default config. `whole` compiles the steps around it too.
+/// The family's own kernels in its default config. `whole` compiles the steps around them too.
 Compiled compile_default(const std::string& name, Overrides overrides, const std::string& shape, int capability,
                          Phase phase, bool whole) {
   static const cuda::Nvrtc nvrtc;
@@ -40,10 +40,10 @@ Compiled compile_default(const std::string& name, Overrides overrides, const std
       std::string(candidate.family->name()), candidate.config,
       fmt::format("{} {} {} {} {}", name, shape, target.architecture, name_of(phase), candidate.config.text())};
   for (const Step& step : candidate.family->build(request, candidate.config).steps) {
-    if (step.name == compiled.family) {
+    if (step.name == compiled.family || step.name.ends_with("_gradients")) {
       const auto result = nvrtc.compile(step.source, target.architecture);
-      compiled.log = result.log;
-      compiled.cubin = result.cubin;
+      compiled.log += result.log;
+      compiled.cubins.push_back(result.cubin);
     } else if (whole) {
       nvrtc.compile(step.source, target.architecture);
     }
@@ -103,6 +103,7 @@ struct Benchmark {
 
 std::vector<Benchmark> benchmarks() {
   const Overrides paged = {{"kv_layout", "paged"}};
+  const Overrides backward = {{"kind", "backward"}};
   return {{"causal", {}, "", Phase::prefill, "wgmma"},
           {"causal", {}, "head_dim=64", Phase::prefill, "wgmma"},
           {"causal", {}, "head_dim=256", Phase::prefill, "wgmma"},
@@ -117,14 +118,22 @@ std::vector<Benchmark> benchmarks() {
           {"causal", paged, "", Phase::decode, ""},
           {"causal", {{"kv_layout", "paged"}, {"kv_dtype", "e4m3"}}, "", Phase::decode, "mma"},
           {"deepseek-v3-mla", paged, "heads=16", Phase::decode, "wgmma_wide"},
-          {"deepseek-v3-mla", paged, "", Phase::decode, "wgmma_wide"}};
+          {"deepseek-v3-mla", paged, "", Phase::decode, "wgmma_wide"},
+          {"causal", backward, "", Phase::prefill, "wgmma_backward"},
+          {"causal", backward, "head_dim=64", Phase::prefill, "wgmma_backward"},
+          {"causal", backward, "head_dim=256", Phase::prefill, "wgmma_backward"},
+          {"deepseek-v3-prefill", backward, "", Phase::prefill, "wgmma_backward"},
+          {"window-softcap", backward, "", Phase::prefill, "wgmma_backward"},
+          {"documents", backward, "", Phase::prefill, "wgmma_backward"},
+          {"t5", backward, "", Phase::prefill, "wgmma_backward"}};
 }
 
 Compiled check_spills_nothing(const Benchmark& benchmark, int capability) {
   Compiled compiled =
       compile_default(benchmark.spec, benchmark.overrides, benchmark.shape, capability, benchmark.phase, false);
-  const bool clean = occurrences(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads", compiled.log) > 0;
-  CHECK_MESSAGE(clean, compiled.description << "\n" << compiled.log);
+  const int clean = occurrences(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads", compiled.log);
+  REQUIRE_FALSE(compiled.cubins.empty());
+  CHECK_MESSAGE(clean == std::ssize(compiled.cubins), compiled.description << "\n" << compiled.log);
   return compiled;
 }
 
@@ -184,12 +193,14 @@ TEST_CASE("on sm_90a, the benchmark shapes take wgmma, and ptxas keeps it as it 
     CHECK(occurrences("C75", compiled.log) == 0);
     if (compiled.family == "mma") continue;
     CHECK(compiled.config["watchdog"] == 1);
-    const std::string code = disassemble(compiled.cubin);
-    CHECK_FALSE(is_serialised(code));
-    CHECK_FALSE(moves_its_descriptors(code));
-    // A thread has two rows and a quarter of the keys.
-    if (benchmark.phase == Phase::prefill && compiled.config["overlap"] == 1)
-      CHECK(overlapped_exponentials(code) >= compiled.config["tile_k"] / 2);
+    for (const std::string& cubin : compiled.cubins) {
+      const std::string code = disassemble(cubin);
+      CHECK_FALSE(is_serialised(code));
+      CHECK_FALSE(moves_its_descriptors(code));
+      // A thread has two rows and a quarter of the keys.
+      if (compiled.family == "wgmma" && benchmark.phase == Phase::prefill && compiled.config["overlap"] == 1)
+        CHECK(overlapped_exponentials(code) >= compiled.config["tile_k"] / 2);
+    }
   }
 }
 

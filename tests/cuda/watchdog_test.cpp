@@ -47,6 +47,15 @@ TEST_CASE("a hang ends the launch with an error") {
   }
 }
 
+TEST_CASE("so does a hang in the backward pass") {
+  ProgramRunner runner(Device::open("cuda"),
+                       make("kind = backward\ndtype = f16", "q_len=600,heads=1,head_dim=64", Lengths::equal));
+  Program program = runner.build({.family = "wgmma_backward"});
+  REQUIRE(plant_fault(program, "+ statistics_bytes);", "+ statistics_bytes + 16);"));
+  const std::string message = runner.outcome(program);
+  CHECK_MESSAGE(has_trapped(message), message);
+}
+
 TEST_SUITE_END();
 
 }  // namespace attnjit::test

@@ -10,7 +10,7 @@ endif()
 
 add_test(NAME random_programs COMMAND attnjit_tests --test-suite=random_programs)
 
-set(on_every_device differential,large_cache,summaries,forked_gpu)
+set(on_every_device differential,differential_backward,large_cache,summaries,forked_gpu)
 
 # add_differential_test(NAME VARIABLE=VALUE...)
 function(add_differential_test name)
@@ -20,7 +20,6 @@ endfunction()
 
 if(ATTNJIT_CPU)
   add_differential_test(cpu ATTNJIT_TEST_DEVICE=cpu)
-  add_test(NAME differential_backward COMMAND attnjit_tests --test-suite=differential_backward)
   add_test(NAME differential_arm COMMAND attnjit_tests --test-suite=differential_arm)
   set_tests_properties(differential_arm PROPERTIES SKIP_REGULAR_EXPRESSION "skipped: ")
 endif()

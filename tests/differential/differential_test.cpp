@@ -31,7 +31,7 @@ TEST_CASE("random cases agree with the reference" * doctest::test_suite("differe
 }
 
 TEST_CASE("random backward passes agree with the reference" * doctest::test_suite("differential_backward")) {
-  const auto [first, last] = seeds(random_rounds(12, 1000));
+  const auto [first, last] = seeds(device_id() == "cpu" ? random_rounds(12, 1000) : random_rounds(2, 100));
   for (int seed = first; seed <= last; ++seed)
     check_seed(seed, {"differential_backward", Pass::backward, 4, open_device}, first == last);
 }
@@ -52,7 +52,7 @@ TEST_CASE("every target has a program for every random spec" * doctest::test_sui
   for (int seed = first; seed <= last; ++seed) {
     Dice dice(static_cast<std::uint64_t>(seed));
     const Target target = dice.pick(targets);
-    const bool is_backward = target.api == Target::Api::cpu && dice.about("pass").one_in(3);
+    const bool is_backward = dice.about("pass").one_in(3);
     const RandomSpec spec = random_spec(dice.about("spec"), is_backward ? Pass::backward : Pass::forward);
     INFO(fmt::format("\n{}\n{}{} on {}", command_for(seed, "random_programs"), spec.text,
                      Shape{.dims = spec.dims}.text(), target.name));

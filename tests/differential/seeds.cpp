@@ -40,7 +40,8 @@ void check_seed(int seed, const Sweep& sweep, bool is_alone) {
   std::cout << "seed " << seed << (is_alone ? "\n" + spec.text : "") << std::flush;
   setenv("ATTNJIT_EMULATE_SCHEDULE", std::to_string(dice.between(0, 3)).c_str(), 1);
   // A fault in an emulator lasts as long as the device.
-  const Device device = sweep.open({.threads = dice.pick({1, 2, 3, 7}), .deterministic = dice.one_in(8)});
+  const Device device = sweep.open(
+      {.threads = dice.pick({1, 2, 3, 7}), .deterministic = dice.one_in(sweep.pass == Pass::backward ? 3 : 8)});
   std::set<std::string> kernels;
   std::string failure;
   for (int launch = 0; launch < sweep.launches && failure.empty(); ++launch) {

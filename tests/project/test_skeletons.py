@@ -17,6 +17,14 @@ KINDS = [
     ["merge"],
     ["deepseek-v32-mla", "-Dkind=append"],
 ]
+LEARNED = """kind = backward
+dtype = f16
+pe_dim = 8
+tensor t: float[heads, 9]
+score = s + t[h, q - k]
+sink = t[h, 0]
+out_scale = t[h, d]
+"""
 FAMILIES = {
     "cuda:sm_90a": ["wgmma", "mma", "portable"],
     "metal:apple10-metal4": ["tensor", "simdgroup", "vector"],
@@ -29,11 +37,6 @@ OTHERS = [
     [*RICH, "-Dkv_layout=paged", "-Dq_layout=ragged", "--target", "wgsl"],
     ["deepseek-v32-mla", "--target", "wgsl"],
 ]
-# No family includes these yet, but they have the names of a walk along the keys, and a `Column`.
-SIBLINGS = {
-    "templates/gpu/key_work.h": "templates/gpu/work.h",
-    "templates/webgpu/key_work.wgsl": "templates/webgpu/work.wgsl",
-}
 DECLARATION = re.compile(
     r"^(?:INLINE .*? |CONSTANT constexpr \w+ |using |struct |#define |const |fn )(\w+)(?=[ (:])", re.M
 )
@@ -44,6 +47,10 @@ def generated_names(folder):
     commands = OTHERS + [[*kind, "--target", target] for kind in KINDS for target in FAMILIES]
     commands += [[*RICH, "--target", target, "--family", name] for target in FAMILIES for name in FAMILIES[target]]
     names = defaultdict(set)
+    learned = folder / "learned.attn"
+    learned.write_text(LEARNED)
+    commands += [[learned, "--target", target] for target in [*FAMILIES, "cuda:sm_80"]]
+    commands += [[learned, "--target", "cuda:sm_80", "--family", "portable_backward"]]
     for number, command in enumerate(commands):
         subprocess.run([PROGRAM, "emit", *command, "-o", folder / str(number)], check=True, stdout=subprocess.DEVNULL)
     for kernel in folder.glob("*/*"):
@@ -55,7 +62,7 @@ def generated_names(folder):
         )
         for file in set(sections[::2]) - {"generated"}:
             names[file] |= set(DECLARATION.findall(generated)) - EVERY_KERNEL_HAS
-    return {**names, **{file: names[sibling] for file, sibling in SIBLINGS.items()}}
+    return names
 
 
 def needs_of(text, generated):

@@ -13,43 +13,26 @@
 #include "support/files.h"
 #include "tests/support/forwarding_backend.h"
 #include "tests/support/helpers.h"
+#include "tests/support/planted.h"
 
 namespace attnjit::test {
 namespace {
 
 enum class Flaw : std::uint8_t { none, misses_a_key, writes_nothing, does_not_compile };
 
-/// A real family under another name, with a flaw.
-class Planted final : public Family {
- public:
-  Planted(const Family& real, Flaw flaw) : real_(real), flaw_(flaw) {}
-
-  std::string_view name() const override { return "planted"; }
-  bool needs_self_check() const override { return true; }
-  std::string objection(const Request& request) const override { return real_.objection(request); }
-  std::vector<Knob> knobs(const Request& request) const override { return real_.knobs(request); }
-  std::string config_objection(const Request& request, const Config& config) const override {
-    return real_.config_objection(request, config);
-  }
-  double cost(const Request&, const Config&) const override { return 0; }
-  TileExtents tile(const Request& request, const Config& config) const override { return real_.tile(request, config); }
-
-  Program build(const Request& request, const Config& config) const override {
+Planted::Build with_flaw(Flaw flaw) {
+  return [flaw](const Family& real, const Request& request, const Config& config) {
     Problem problem = request.problem;
-    if (flaw_ == Flaw::misses_a_key) {
+    if (flaw == Flaw::misses_a_key) {
       problem.definition =
           Spec::parse(problem.definition->sources.front().text, {{"mask", "k <= q and k != 7"}}).definition();
     }
-    Program program = real_.build({problem, request.target, request.phase, request.batch_invariant}, config);
-    if (flaw_ == Flaw::writes_nothing) program.steps.clear();
-    if (flaw_ == Flaw::does_not_compile) program.steps.back().source = "nonsense";
+    Program program = real.build({problem, request.target, request.phase, request.batch_invariant}, config);
+    if (flaw == Flaw::writes_nothing) program.steps.clear();
+    if (flaw == Flaw::does_not_compile) program.steps.back().source = "nonsense";
     return program;
-  }
-
- private:
-  const Family& real_;
-  Flaw flaw_;
-};
+  };
+}
 
 /// The CPU, with a count of its runs, and faults to order.
 class Watched final : public ForwardingBackend {
@@ -82,7 +65,7 @@ struct Bench {
   explicit Bench(Flaw flaw = Flaw::none, const std::string& spec = "dtype = bf16")
       : problem(make_problem(Spec::parse(spec), Shape::parse("heads=6,kv_heads=3,head_dim=32"))),
         real(list_candidates(request).front()),
-        planted(*real.family, flaw) {
+        planted(*real.family, with_flaw(flaw)) {
     set_warning_handler([this](const std::string& message) { warnings.push_back(message); });
   }
   Bench(const Bench&) = delete;

@@ -25,7 +25,8 @@ std::vector<Sweep> BackwardFamily::wanted_sweeps(const Request& request, const C
 // A tuning record and a self-check serve any choice of dQ, dK and dV, so a config must have room for them all.
 std::string BackwardFamily::config_objection(const Request& request, const Config& config) const {
   for (const char* knob : {"tile_k", "walk_q", "tile_q", "walk_k"}) {
-    if (!std::has_single_bit(static_cast<unsigned>(config[knob]))) return fmt::format("{} must be a power of two", knob);
+    if (!std::has_single_bit(static_cast<unsigned>(config[knob])))
+      return fmt::format("{} must be a power of two", knob);
   }
   Needs all = request.analysis<BackwardSurvey>().needs;
   all.grad_q = all.grad_k = all.grad_v = true;

@@ -19,7 +19,8 @@ class BackwardFamily : public Family {
 
  protected:
   /// `own`, and the common ones. Each tile is at least the least of those that are swept.
-  static std::vector<Knob> with_tiles(const std::vector<int>& owned, const std::vector<int>& walked, std::vector<Knob> own);
+  static std::vector<Knob> with_tiles(const std::vector<int>& owned, const std::vector<int>& walked,
+                                      std::vector<Knob> own);
 
   virtual Packing packing(const Problem& problem) const { return Packing::exact(problem); }
   virtual SweepBlock block(const Sweep& sweep, const Config& config) const = 0;

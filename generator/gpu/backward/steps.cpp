@@ -54,8 +54,14 @@ BackwardSteps::BackwardSteps(const Platform& platform, Context& context, const P
 BackwardSteps::Memory BackwardSteps::reserve(Side side, int sum_slabs) {
   const Tiling tiling = side_tiling(context_.problem, side, grain_);
   const Size rows = tiling.row_tiles() * grain_;
-  return {tiling.token_tiles * grain_, context_.program.reserve(rows * packing_.row_bytes()), sum_slabs,
-          context_.program.reserve(rows * stored_bytes(Format::f32, sum_slabs * packing_.slab_columns))};
+  const Size sum_bytes = rows * stored_bytes(Format::f32, sum_slabs * packing_.slab_columns);
+  Program& program = context_.program;
+  Memory reserved{tiling.token_tiles * grain_, program.reserve(rows * packing_.row_bytes()), sum_slabs,
+                  program.reserve(sum_bytes)};
+  // The sums of a key have one writer, but every tile of keys adds to those of a query.
+  if (side == Side::queries && sum_slabs > 0)
+    program.steps.push_back(fill_step({.offset = reserved.sums, .bytes = sum_bytes}));
+  return reserved;
 }
 
 std::unique_ptr<Source> BackwardSteps::begin_step(const Items& items) const {
@@ -170,7 +176,9 @@ void BackwardSteps::add_total_step(Side side) {
   const std::string rotary = letter_of(side) + "_pe";
   source->add_flag("joins_values", memory(side).sum_slabs == packing_.slabs());
   source->add_constant("owned_heads", items.tiling.head_tiles);
-  source->add_size("rotary_heads", problem.has(rotary) ? Size::extent(problem.index_of(rotary), problem.operand(rotary).axis_of(Axis::Role::head)) : Size(1));
+  source->add_size("rotary_heads", problem.has(rotary) ? Size::extent(problem.index_of(rotary),
+                                                                      problem.operand(rotary).axis_of(Axis::Role::head))
+                                                       : Size(1));
   source->include_common("backward/total_rows");
   context_.program.steps.push_back(
       items.finish(*source, side == Side::keys ? "total_keys" : "total_queries", helper_threads));

@@ -12,6 +12,11 @@ constexpr int chunk_columns = 8;
 
 int whole(int columns, int step) { return static_cast<int>(round_up(columns, step)); }
 
+bool is_grid(Expr node) {
+  const auto varies = [](Expr index) { return index.depends_on(uses(Var::q_idx, Var::k_idx)); };
+  return node->op == Op::load && std::ranges::count_if(node->args, varies) > 1;
+}
+
 bool reads_product(const Adjoint& term) {
   return term.value.depends_on(uses(Var::s)) || term.leaf.depends_on(uses(Var::s));
 }
@@ -45,6 +50,7 @@ BackwardSurvey::BackwardSurvey(const Problem& problem, const Hooks& hooks, const
     : needs(problem, gradients),
       has_score_terms(!gradients.of_score.empty()),
       terms_read_product(std::ranges::any_of(gradients.of_score, reads_product)),
+      reads_grids(std::ranges::any_of(schedule({hooks.mask, hooks.score}), is_grid)),
       is_plain(problem.modes().normalize == Normalize::softmax && hooks.score.is(Var::s) && hooks.kept.is(1)) {}
 
 int Sweep::strip_bytes(int threads) const {

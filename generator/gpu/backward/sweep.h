@@ -34,9 +34,10 @@ struct BackwardSurvey {
   explicit BackwardSurvey(const Problem& problem);
 
   Needs needs;
-  bool has_score_terms;    ///< Whether the gradient of a tensor in the score is wanted.
+  bool has_score_terms;     ///< Whether the gradient of a tensor in the score is wanted.
   bool terms_read_product;  ///< Whether one of those depends on `s`.
-  bool is_plain;           ///< A softmax of the scaled product, without dropout.
+  bool reads_grids;         ///< Whether the mask or the score reads a tensor by both query and key.
+  bool is_plain;            ///< A softmax of the scaled product, without dropout.
 
  private:
   BackwardSurvey(const Problem& problem, const Hooks& hooks);
@@ -70,7 +71,8 @@ struct Sweep {
 };
 
 /// Those that give what `needs` asks for. With `passes=2`, products and values each get their own.
-std::vector<Sweep> list_sweeps(const Request& request, const Config& config, const Packing& packing, const Needs& needs);
+std::vector<Sweep> list_sweeps(const Request& request, const Config& config, const Packing& packing,
+                               const Needs& needs);
 
 inline bool is_fused(const Config& config) { return config.values().contains("fused") && config["fused"] != 0; }
 

@@ -92,8 +92,8 @@ void TensorGradients::add_total_step(const Gradient& gradient, const Size& copie
   source->add_memory("copy_memory", gradient.offset);
   source->add_writer("store_total", gradient.output);
   source->include_common("backward/total_tensor");
-  context_.program.steps.push_back(
-      source->finish(fmt::format("total_{}", gradient.tensor), runs * ceil_div(gradient.elements * parts, threads), threads));
+  context_.program.steps.push_back(source->finish(fmt::format("total_{}", gradient.tensor),
+                                                  runs * ceil_div(gradient.elements * parts, threads), threads));
 }
 
 const TensorGradients::Gradient& TensorGradients::gradient_of(Expr load) const {
@@ -154,10 +154,12 @@ void TensorGradients::add_terms(Source& source, const std::vector<Adjoint>& of_p
   source.add_hook("term_gradients", {{&sequence}, {h, q_idx, k_idx, s, grad}},
                   is_idle ? std::vector{graph.real(0)} : values);
   source.add_sizes("term_copy_strides", is_idle ? std::vector<Size>(strand_axes.size()) : copy_strides);
-  source.add_array(language.size_type, "term_offsets", {{&sequence}, {h, q_idx, k_idx, s}}, values.size() + (is_idle ? 1 : 0),
-                   [&](ExprPrinter& printer, std::size_t i) { return is_idle ? "0" : spell_offset(source, printer, loads[i]); });
-  source.add_array(source.memory_type(), "term_sums", {}, values.size() + (is_idle ? 1 : 0),
-                   [&](ExprPrinter&, std::size_t i) { return is_idle ? source.memory(0) : spell_sums(source, loads[i]); });
+  source.add_array(
+      language.size_type, "term_offsets", {{&sequence}, {h, q_idx, k_idx, s}}, values.size() + (is_idle ? 1 : 0),
+      [&](ExprPrinter& printer, std::size_t i) { return is_idle ? "0" : spell_offset(source, printer, loads[i]); });
+  source.add_array(
+      source.memory_type(), "term_sums", {}, values.size() + (is_idle ? 1 : 0),
+      [&](ExprPrinter&, std::size_t i) { return is_idle ? source.memory(0) : spell_sums(source, loads[i]); });
 }
 
 }  // namespace attnjit::gpu

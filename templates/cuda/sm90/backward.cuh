@@ -1,5 +1,7 @@
 // A sweep of the backward pass on wgmma. One producer warp walks, and copies tiles with TMA. Each consumer warpgroup
 // owns 64 rows, and its products run while the other turns S and dP into P and dS.
+// Needs: adds_queries, consumer_registers, depth_slabs, differentiates, has_watchdog, owns_keys, packed_slabs,
+// slab_columns, stages, sums_products, sums_values, team_threads, walked_tile, wgmma_AB, wgmma_ABt.
 
 #include "cuda/sm90/fused_queries.cuh"
 #include "cuda/sm90/pipeline.cuh"
@@ -35,6 +37,12 @@ struct Channels {
 
 __shared__ Channels channels;
 
+INLINE Visit read_visit(int slot) {
+  Visit visit = channels.visit(slot);
+  for (u32& word : reinterpret_cast<u32(&)[2]>(visit)) word = uniform(word);
+  return visit;
+}
+
 template <int rows>
 INLINE void load_tile(SharedTile<rows> tile, PackedRows source, int first, Mbarrier& landed) {
 #pragma unroll 1
@@ -62,7 +70,8 @@ INLINE void produce(const Arguments& arguments, const Item& item, Shared& shared
     landed.arrive_expect_tx(sizeof shared.tiles.walked_bytes[0] + statistics_bytes);
     load_tile(shared.tiles.walked(tiles.slot()), walked_rows(arguments, item, visit.h), visit.tile.first(), landed);
     if constexpr (owns_keys)
-      bulk_load(shared_address(shared.statistics[tiles.slot()]), statistics_of(arguments, item, visit.h) + visit.tile.first(), statistics_bytes, landed);
+      bulk_load(shared_address(shared.statistics[tiles.slot()]),
+                statistics_of(arguments, item, visit.h) + visit.tile.first(), statistics_bytes, landed);
   }
   if constexpr (has_watchdog) channels.finished.wait_or_trap(0);
 }
@@ -73,26 +82,33 @@ INLINE void start_ABt(OwnedTile owned, WalkedTile walked, Pairs& sums) {
   const Descriptor right(walked);
 #pragma unroll
   for (int column = 0; column < columns; column += 16)
-    wgmma_ABt(sums.blocks[0], left.at(OwnedTile::offset_of(column)), right.at(WalkedTile::offset_of(column)), column > 0);
+    wgmma_ABt(sums.blocks[0], left.at(OwnedTile::offset_of(column)), right.at(WalkedTile::offset_of(column)),
+              column > 0);
 }
 
 template <class Sums>
 INLINE void start_AB(const TileWeights& weights, WalkedTile walked, Sums& sums) {
   const Descriptor right(walked);
-  for_each<walked_tile / 16>([&](int n) { wgmma_AB(sums.blocks[0], weights.blocks[0][n], right.at(16 * n * WalkedTile::row_bytes), true); });
+  for_each<walked_tile / 16>(
+      [&](int n) { wgmma_AB(sums.blocks[0], weights.blocks[0][n], right.at(16 * n * WalkedTile::row_bytes), true); });
 }
 
 class Consumer {
  public:
-  INLINE Consumer(const Arguments& arguments, const Item& item, Shared& shared, int number)
-      : arguments_(arguments), item_(item), shared_(shared), number_(number), rows_(arguments, item, first_row()), fused_(shared.fused(), number) {}
+  INLINE Consumer(const Arguments& arguments, const Item& item, Shared& shared, int warp)
+      : arguments_(arguments),
+        item_(item),
+        shared_(shared),
+        warp_(warp),
+        rows_(arguments, item, first_row()),
+        fused_(shared.fused(), warp) {}
 
   INLINE void run() {
     if (item_.has_active_rows()) channels.owned_landed.wait(0);
     for (PipelineState tiles(channels.tiles);;) {
       tiles.wait();
-      const Visit visit = channels.visit(tiles.slot());
-      if (!uniform(visit.exists())) break;
+      const Visit visit = read_visit(tiles.slot());
+      if (!visit.exists()) break;
       add_tile(visit, tiles);
       scatter_pairs(arguments_, item_, visit, shared_.strip, barrier);
     }
@@ -102,11 +118,14 @@ class Consumer {
 
  private:
   static INLINE void barrier() { asm volatile("bar.sync 1, %0;" ::"n"(team_threads) : "memory"); }
-  INLINE int first_row() const { return 64 * number_ + warp_index() % 4 * 16; }
+  INLINE int first_row() const { return 16 * warp_; }
 
   INLINE void add_tile(Visit visit, PipelineState<stages>& tiles) {
     const WalkedTile walked = shared_.tiles.walked(tiles.slot());
-    const OwnedTile owned{shared_.tiles.owned().base + 64 * number_ * OwnedTile::row_bytes};
+    const OwnedTile owned{shared_.tiles.owned().base + warp_ / 4 * 64 * OwnedTile::row_bytes};
+    // A key's terms are few, and cheaper to compute again than to keep beside the sums of both dK and dV.
+    if constexpr (owns_keys) rows_ = {arguments_, item_, first_row()};
+    rows_.evaluate_mask(arguments_, item_, visit);
     Pairs scores, grads;
     wgmma_fence();
     start_ABt<product_columns>(owned, walked, scores);
@@ -117,10 +136,8 @@ class Consumer {
     if constexpr (differentiates) fence_operands(grads.blocks[0]);
 
     rows_.differentiate(arguments_, item_, visit, shared_.statistics[tiles.slot()], scores, grads, shared_.strip);
-    TileWeights weights, grad_products;
-    if constexpr (sums_values) weights.assign(scores);
-    if constexpr (sums_products) grad_products.assign(grads);
-    if constexpr (adds_queries) fused_.put(grad_products, first_row());
+    auto [weights, grad_products] = Operands<16>(rows_, visit, scores, grads);
+    if constexpr (adds_queries) fused_.put(grad_products);
 
     fence_sums(weights, grad_products);
     wgmma_fence();
@@ -131,10 +148,11 @@ class Consumer {
     if constexpr (adds_queries) {
       barrier();
       fused_.start(shared_.tiles.owned(), grad_queries);
+    } else if constexpr (owns_keys) {
+      fence_async_proxy();  // TMA will overwrite the statistics.
     }
     wgmma_wait<adds_queries>();
     fence_sums(weights, grad_products);
-    if constexpr (owns_keys) fence_async_proxy();  // TMA will overwrite the statistics.
     warp_barrier();
     tiles.release();
     if constexpr (adds_queries) {
@@ -158,7 +176,7 @@ class Consumer {
   const Arguments& arguments_;
   const Item& item_;
   Shared& shared_;
-  int number_;
+  int warp_;  // Among the consumers.
   OwnedRows<Pairs> rows_;
   FusedQueries fused_;
   WarpMatrix<16, product_columns> products_ = {};
@@ -178,7 +196,7 @@ extern "C" __global__ void __launch_bounds__(threads, 1) ENTRY_POINT(const __gri
     if (warp == 0) produce(arguments, item, shared);
   } else {
     if constexpr (threads > 256) setmaxnreg_inc<consumer_registers>();
-    Consumer(arguments, item, shared, warp / 4 - 1).run();
+    Consumer(arguments, item, shared, warp - 4).run();
     if (has_watchdog && lane_index() == 0) channels.finished.arrive();
   }
 }

@@ -5,8 +5,8 @@
 
 #pragma once
 
-#include "cuda/sm90/e4m3.cuh"
 #include "cuda/sm90/channels.cuh"
+#include "cuda/sm90/e4m3.cuh"
 #include "cuda/sm90/wgmma_instructions.cuh"
 #include "cuda/softmax.cuh"
 #include "gpu/attention/epilogue.h"

@@ -51,12 +51,18 @@ INLINE void tma_store(const TensorMap& map, Corner at, u32 source) {
 
 // These two need no map. Addresses and `bytes` are multiples of 16.
 INLINE void bulk_load(u32 target, const void* source, int bytes, Mbarrier& landed) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(target), "l"(source), "r"(bytes), "r"(landed.address()) : "memory");
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(target),
+               "l"(source), "r"(bytes), "r"(landed.address())
+               : "memory");
 }
 
-// Atomic for each float. It counts as a store.
-INLINE void bulk_add(float* target, u32 source, int bytes) {
-  asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(target), "r"(source), "r"(bytes) : "memory");
+// Atomic for each float, and counts as a store. A branch around it would cost its warp the uniform registers.
+INLINE void bulk_add(float* target, u32 source, int bytes, bool is_issuer) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %3, 0; @p cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], "
+      "%2; }" ::"l"(target),
+      "r"(source), "r"(bytes), "r"(int(is_issuer))
+      : "memory");
 }
 
 INLINE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }

@@ -1,4 +1,6 @@
 // The end of a sweep: from the sums in a thread's registers to the gradients.
+// Needs: grad_factor, grad_out_rows, keeps_products, keeps_values, owned_tile, owns_keys, pair_terms, row_terms,
+// sums_products, sums_values, team_threads, value_dim, walked_tile.
 
 #pragma once
 
@@ -10,18 +12,21 @@ INLINE void for_each_couple(const THREAD Item& item, int first_row, THREAD Sums&
   for_each<Sums::thread_rows>([&](int i) {
     const int r = first_row + Sums::row_of(i);
     if (r >= item.tokens) return;
-    for_each<Sums::thread_columns / 2>([&](int j) { store(r, Sums::column_of(2 * j), Couple{{sums(i, 2 * j), sums(i, 2 * j + 1)}}); });
+    for_each<Sums::thread_columns / 2>(
+        [&](int j) { store(r, Sums::column_of(2 * j), Couple{{sums(i, 2 * j), sums(i, 2 * j + 1)}}); });
   });
 }
 
-// `out` is P·V. Times `grad_out`, it is the gradient of `out_scale`, which goes through the strip a few columns at a time.
+// `out` is P·V. Times `grad_out`, it is the gradient of `out_scale`, which goes through the strip a few columns at a
+// time.
 template <class Sums, class Barrier>
 INLINE void scatter_out_scale(CONSTANT Arguments& arguments, const THREAD Item& item, int first_row, THREAD Sums& out,
                               SHARED Strip& strip, Barrier barrier) {
   const auto grad_out = grad_out_rows(arguments);
 #pragma unroll 1
   for (int first = 0; first < value_dim; first += walked_tile) {
-    for (int at = team_index(); at < owned_tile * walked_tile; at += team_threads) put(strip, at / walked_tile, at % walked_tile, 0);
+    for (int at = team_index(); at < owned_tile * walked_tile; at += team_threads)
+      put(strip, at / walked_tile, at % walked_tile, 0);
     barrier();
     for_each<Sums::thread_rows, Sums::thread_columns>([&](int i, int j) {
       const int r = first_row + Sums::row_of(i);
@@ -35,8 +40,8 @@ INLINE void scatter_out_scale(CONSTANT Arguments& arguments, const THREAD Item& 
 
 // The whole team calls it. The matrices are as in pairs.h, and a thread's columns come in couples.
 template <class Products, class Values, class Barrier>
-INLINE void write_gradients(CONSTANT Arguments& arguments, const THREAD Item& item, int first_row, THREAD Products& products,
-                            THREAD Values& values, SHARED Strip& strip, Barrier barrier) {
+INLINE void write_gradients(CONSTANT Arguments& arguments, const THREAD Item& item, int first_row,
+                            THREAD Products& products, THREAD Values& values, SHARED Strip& strip, Barrier barrier) {
   const Packed<float> kept_sums = owned_sums(arguments, item, item.head);
   if constexpr (sums_products) {
     for_each_couple(item, first_row, products, [&](int r, int column, Couple sums) {

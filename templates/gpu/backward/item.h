@@ -1,4 +1,6 @@
 // Work distribution for the backward pass. A block owns a tile of one head of one side: the queries or the keys.
+// Needs: item_counts, load_sequence, owned_span, owned_tile, owns_keys, round_number, section_heads, Sequence,
+// strand_counts.
 
 #pragma once
 
@@ -48,7 +50,8 @@ struct Item {
 
   // For `r` below `tokens`.
   template <class Format>
-  INLINE GLOBAL typename Format::Stored* row_in(CONSTANT Arguments& arguments, Rows<Format> tensor, int r) const THREAD {
+  INLINE GLOBAL typename Format::Stored* row_in(CONSTANT Arguments& arguments, Rows<Format> tensor,
+                                                int r) const THREAD {
     const auto span = owned_span(arguments, sequence);
     const u32 token = u32(span[2]) + first + r;
     return tensor.row(sequence.b, token < u32(span[1]) ? token : token - (span[1] - span[0]), head);

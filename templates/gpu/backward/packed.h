@@ -1,5 +1,8 @@
 // The backward pass's operands in the workspace. A packed row is Q and then dO, or K and then V, each padded with zeros
 // to whole slabs. Rows that take no part are zeros too, so a tile is read without a bound, a stride or a conversion.
+// Needs: depth_slabs, grain, group, is_plain, owned_grain, owned_memory, owned_places, owned_sum_memory,
+// owned_sum_slabs, owns_keys, packed_slabs, PackedFormat, pe_dim, rotary_column, slab_columns, statistics_memory,
+// swizzles, walked_grain, walked_memory, walked_places, walked_sum_memory, walked_sum_slabs.
 
 #pragma once
 
@@ -35,27 +38,33 @@ struct Packed {
 
 template <class T, int slabs>
 INLINE Packed<T> packed_in(GLOBAL u8* memory, i64 places, int head, int first_grain) {
-  return {reinterpret_cast<GLOBAL T*>(memory) + (head * places * slabs + i64(first_grain) * grain) * slab_columns, places};
+  return {reinterpret_cast<GLOBAL T*>(memory) + (head * places * slabs + i64(first_grain) * grain) * slab_columns,
+          places};
 }
 
 using PackedRows = Packed<PackedFormat::Stored>;
 
 INLINE PackedRows owned_rows(CONSTANT Arguments& arguments, const THREAD Item& item) {
-  return packed_in<PackedFormat::Stored, packed_slabs>(owned_memory(arguments), owned_places(arguments), item.head, owned_grain(arguments, item.sequence));
+  return packed_in<PackedFormat::Stored, packed_slabs>(owned_memory(arguments), owned_places(arguments), item.head,
+                                                       owned_grain(arguments, item.sequence));
 }
 
 // `h` is the query head, on either side.
 INLINE PackedRows walked_rows(CONSTANT Arguments& arguments, const THREAD Item& item, int h) {
-  return packed_in<PackedFormat::Stored, packed_slabs>(walked_memory(arguments), walked_places(arguments), owns_keys ? h : h / group, walked_grain(arguments, item.sequence));
+  return packed_in<PackedFormat::Stored, packed_slabs>(walked_memory(arguments), walked_places(arguments),
+                                                       owns_keys ? h : h / group,
+                                                       walked_grain(arguments, item.sequence));
 }
 
 // Where gradients meet, they are summed in f32 in the same layout.
 INLINE Packed<float> owned_sums(CONSTANT Arguments& arguments, const THREAD Item& item, int head) {
-  return packed_in<float, owned_sum_slabs>(owned_sum_memory(arguments), owned_places(arguments), head, owned_grain(arguments, item.sequence));
+  return packed_in<float, owned_sum_slabs>(owned_sum_memory(arguments), owned_places(arguments), head,
+                                           owned_grain(arguments, item.sequence));
 }
 
 INLINE Packed<float> walked_sums(CONSTANT Arguments& arguments, const THREAD Item& item, int head) {
-  return packed_in<float, walked_sum_slabs>(walked_sum_memory(arguments), walked_places(arguments), head, walked_grain(arguments, item.sequence));
+  return packed_in<float, walked_sum_slabs>(walked_sum_memory(arguments), walked_places(arguments), head,
+                                            walked_grain(arguments, item.sequence));
 }
 
 // Those of the sequence's queries in head `h`.

@@ -1,5 +1,7 @@
 // A sweep in plain f32 arithmetic, for any head size. Eight threads share each of their rows. Both sides pass through
 // shared memory a slab at a time, and for the sums the weights take the place of the owned rows.
+// Needs: depth_slabs, differentiates, owned_tile, PackedFormat, rows_of_thread, slab_columns, sums_products,
+// sums_values, value_slabs, walked_tile.
 
 #include "gpu/backward/epilogue.h"
 #include "gpu/backward/pairs.h"
@@ -42,7 +44,8 @@ INLINE void stage(SHARED SlabRow* target, PackedRows source, int first, int slab
   }
 }
 
-INLINE Pairs multiply_ABt(SHARED Shared& shared, PackedRows owned, int first_owned, PackedRows walked, int first_walked, int first_slab, int slabs) {
+INLINE Pairs multiply_ABt(SHARED Shared& shared, PackedRows owned, int first_owned, PackedRows walked, int first_walked,
+                          int first_slab, int slabs) {
   Pairs sums = {};
 #pragma unroll 1
   for (int slab = first_slab; slab < first_slab + slabs; ++slab) {
@@ -69,7 +72,9 @@ INLINE void add_AB(SHARED Shared& shared, THREAD Pairs& weights, PackedRows walk
 #pragma unroll
   for (int slab = 0; slab < slabs; ++slab) {
     block_barrier();
-    if (slab == 0) for_each<Pairs::thread_rows, Pairs::thread_columns>([&](int i, int j) { shared.left[Pairs::row_of(i)].elements[Pairs::column_of(j)] = weights(i, j); });
+    if (slab == 0)
+      for_each<Pairs::thread_rows, Pairs::thread_columns>(
+          [&](int i, int j) { shared.left[Pairs::row_of(i)].elements[Pairs::column_of(j)] = weights(i, j); });
     stage<walked_tile>(shared.right, walked, first_walked, first_slab + slab);
     block_barrier();
     float of_tile[rows_of_thread][4] = {};
@@ -90,7 +95,7 @@ KERNEL(ENTRY_POINT) {
   const Item item(arguments, block_index());
   if (item.tokens == 0) return;
   const auto barrier = [] { memory_barrier(); };
-  const OwnedRows<Pairs> rows(arguments, item, 0);
+  OwnedRows<Pairs> rows(arguments, item, 0);
   const PackedRows owned = owned_rows(arguments, item);
   Matrix<depth_slabs * slab_columns, 4> products = {};
   Matrix<value_slabs * slab_columns, 4> values = {};
@@ -98,9 +103,13 @@ KERNEL(ENTRY_POINT) {
   for (Visit visit; (visit = walk.next(arguments, item)).exists();) {
     const PackedRows walked = walked_rows(arguments, item, visit.h);
     const int first = visit.tile.first();
+    rows.evaluate_mask(arguments, item, visit);
     Pairs scores = multiply_ABt(shared, owned, item.first, walked, first, 0, depth_slabs);
     Pairs grads = multiply_ABt(shared, owned, item.first, walked, first, depth_slabs, differentiates ? value_slabs : 0);
-    rows.differentiate(arguments, item, visit, statistics_of(arguments, item, visit.h) + first, scores, grads, shared.strip);
+    rows.differentiate(arguments, item, visit, statistics_of(arguments, item, visit.h) + first, scores, grads,
+                       shared.strip);
+    rows.hide(visit, scores);
+    rows.hide(visit, grads);
     if constexpr (sums_values) add_AB<value_slabs>(shared, scores, walked, first, depth_slabs, values);
     if constexpr (sums_products) add_AB<depth_slabs>(shared, grads, walked, first, 0, products);
     scatter_pairs(arguments, item, visit, shared.strip, barrier);

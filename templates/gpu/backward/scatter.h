@@ -1,5 +1,7 @@
 // The gradients of the spec's own tensors. A term is one load of such a tensor. A block that owns queries puts a tile's
 // gradients in shared memory, sums each line of pairs that read the same element, and adds only those sums to memory.
+// Needs: adds_in_order, owned_tile, strips, team_threads, term_copy_strides, term_gradients, term_lines,
+// term_lines_differ, term_offsets, term_sums, walked_tile.
 
 #pragma once
 
@@ -35,7 +37,9 @@ struct Line {
     row_step = kind == Lines::columns || kind == Lines::diagonals;
     column_step = kind == Lines::rows || kind == Lines::diagonals;
     length = column_step ? walked_tile : row_step ? owned_tile : 1;
-    r = kind == Lines::pairs ? number / walked_tile : kind == Lines::columns ? 0 : number - row_step * (walked_tile - 1);
+    r = kind == Lines::pairs     ? number / walked_tile
+        : kind == Lines::columns ? 0
+                                 : number - row_step * (walked_tile - 1);
     column = column_step ? 0 : number % walked_tile;
   }
 
@@ -63,10 +67,13 @@ INLINE LineSum sum_line(CONSTANT Arguments& arguments, const THREAD Item& item, 
     const int column = line.column + i * line.column_step;
     const float grad = u32(r) < owned_tile ? float(strip.values[strip_index(r, column)]) : 0;
     if (grad == 0) continue;
-    sum += term_gradients(arguments, item.sequence, item.head, item.first + r, first_column + column, product_at(strip, r, column), grad)[term];
+    sum += term_gradients(arguments, item.sequence, item.head, item.first + r, first_column + column,
+                          product_at(strip, r, column), grad)[term];
   }
   const float product = line.length == 1 ? product_at(strip, line.r, line.column) : 0;
-  return {term_offsets(arguments, item.sequence, item.head, item.first + line.r, first_column + line.column, product)[term], sum};
+  return {
+      term_offsets(arguments, item.sequence, item.head, item.first + line.r, first_column + line.column, product)[term],
+      sum};
 }
 
 // Of the team's lines that meet in an element, the first gets the sum of all, and the others 0.
@@ -105,7 +112,8 @@ INLINE void scatter(CONSTANT Arguments& arguments, const THREAD Item& item, int 
 #pragma unroll
   for (int term = first_term; term < first_term + terms; ++term) {
     const Lines kind = Lines(term_lines(arguments)[term]);
-    const bool differ = term_lines_differ(arguments, item.sequence, item.head, item.lo(), item.hi(), first_column, first_column + columns - 1)[term];
+    const bool differ = term_lines_differ(arguments, item.sequence, item.head, item.lo(), item.hi(), first_column,
+                                          first_column + columns - 1)[term];
     GLOBAL float* sums = reinterpret_cast<GLOBAL float*>(term_sums(arguments)[term]);
     for_each<3>([&](int axis) { sums += item.strand[axis] * term_copy_strides(arguments)[3 * term + axis]; });
 #pragma unroll 1

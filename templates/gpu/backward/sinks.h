@@ -1,4 +1,5 @@
 // The gradient of each row's sink is its weight times -delta.
+// Needs: lse_rows, owned_tile, row_terms, sink.
 
 #include "gpu/backward/packed.h"
 #include "gpu/backward/scatter.h"

@@ -1,5 +1,6 @@
 // Rounds the f32 sums that a sweep left to dQ or dK. Where V is K, it adds dV. Where heads share one `k_pe`, the first
 // takes the sum of all.
+// Needs: grad_factor, joins_values, owned_heads, rotary_column, rotary_heads, value_dim.
 
 #include "gpu/backward/outputs.h"
 

@@ -1,4 +1,5 @@
 // The tiles of the other side that an item visits.
+// Needs: classify_tile, group, owned_tile, owns_keys, walked_tile.
 
 #pragma once
 
@@ -20,14 +21,17 @@ struct WalkedAxis {
   INLINE int tiles() const THREAD { return ceil_div(last() + 1, walked_tile); }
 
   INLINE int walk_begin() const THREAD { return first() / walked_tile; }
-  INLINE int walk_end(CONSTANT Arguments&) const THREAD { return item.has_active_rows() && first() <= last() ? tiles() : 0; }
+  INLINE int walk_end(CONSTANT Arguments&) const THREAD {
+    return item.has_active_rows() && first() <= last() ? tiles() : 0;
+  }
   INLINE TileClass classify(CONSTANT Arguments& arguments, int begin, int end) const THREAD {
     const auto of_range = [&](int lo, int hi) {
       const int h = owns_keys ? item.head * group : item.head;
       return owns_keys ? classify_tile(arguments, item.sequence, h, h + group - 1, lo, hi, item.lo(), item.hi())
                        : classify_tile(arguments, item.sequence, h, h, item.lo(), item.hi(), lo, hi);
     };
-    return classify_tiles<walked_tile>(owns_keys ? tiles() - end : begin, owns_keys ? tiles() - begin : end, first(), last(), of_range);
+    return classify_tiles<walked_tile>(owns_keys ? tiles() - end : begin, owns_keys ? tiles() - begin : end, first(),
+                                       last(), of_range);
   }
 
   const THREAD Item& item;
@@ -44,7 +48,8 @@ class Walk {
     const VisitedTile<walked_tile> found = tiles_.next(arguments, axis);
     const int number = found.first() / walked_tile;
     const bool is_full = found.is_full() && item.hi() - item.lo() + 1 == owned_tile;
-    visit_.tile = found.exists() ? VisitedTile<walked_tile>(owns_keys ? axis.tiles() - 1 - number : number, is_full) : found;
+    visit_.tile =
+        found.exists() ? VisitedTile<walked_tile>(owns_keys ? axis.tiles() - 1 - number : number, is_full) : found;
     visit_.h = owns_keys ? item.head * group : item.head;
     return visit_;
   }

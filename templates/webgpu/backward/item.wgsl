@@ -1,4 +1,5 @@
 // Work distribution for the backward pass. A workgroup owns a tile of one head of one side: the queries or the keys.
+// Needs: item_counts, owned_span, owned_tile, owns_keys, round_number, section_heads, strand_counts.
 
 #include "webgpu/tiling.wgsl"
 

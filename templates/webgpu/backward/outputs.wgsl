@@ -1,4 +1,6 @@
 // The gradients of the owned rows.
+// Needs: grad_head_row, grad_rotary_row, grad_value_row, has_grad_head, has_grad_rotary, has_grad_value, rotary_column,
+// store_grad_head_chunk, store_grad_rotary_chunk, store_grad_value_chunk, value_dim.
 
 #include "webgpu/backward/packed.wgsl"
 

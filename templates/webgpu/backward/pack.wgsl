@@ -1,4 +1,7 @@
 // Packs one side's rows, and works out each query's offset and delta. dO takes in `out_scale`.
+// Needs: has_grad_lse, has_lse, has_out, head_chunk, head_row, lse_element, lse_row, out_chunk, out_row, out_scale,
+// owned_tile, owns_keys, packed_slabs, pe_dim, rotary_chunk, rotary_column, rotary_row, slab_columns, value_chunk,
+// value_dim, value_row.
 
 #include "webgpu/backward/packed.wgsl"
 

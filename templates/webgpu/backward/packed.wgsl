@@ -1,4 +1,7 @@
 // The backward pass's operands in the workspace, as templates/gpu/backward/packed.h describes them.
+// Needs: depth_slabs, grain, group, owned_grain, owned_memory, owned_places, owned_sum_memory, owned_sum_slabs,
+// owns_keys, packed_is_half, packed_slabs, pe_dim, rotary_column, slab_columns, statistics_memory, walked_grain,
+// walked_memory, walked_places.
 
 #include "webgpu/backward/item.wgsl"
 

@@ -1,4 +1,5 @@
 // The walk along the other side, and from a pair's products S and dP to its weight P and the product's gradient dS.
+// Needs: classify_tile, grad_core, group, kept, mask, Owned, owns_keys, score, uses_softmax, walked_tile.
 
 #include "webgpu/backward/packed.wgsl"
 #include "webgpu/tile_walk.wgsl"

@@ -1,5 +1,8 @@
 // A sweep of the backward pass, for any head size. Eight threads share each of their rows. Both sides pass through
 // workgroup memory a slab at a time, and for the sums the weights take the place of the owned rows.
+// Needs: depth_slabs, differentiates, grad_factor, grad_out_chunk, grad_out_row, keeps_products, keeps_values,
+// load_owned, owned_tile, packed_slabs, pair_columns, pair_terms, row_terms, rows_of_thread, slab_columns, strips,
+// sums_products, sums_values, value_dim, value_slabs, walked_tile.
 
 #include "webgpu/backward/outputs.wgsl"
 #include "webgpu/backward/pairs.wgsl"

@@ -1,5 +1,6 @@
 // The gradients of the spec's own tensors, as templates/gpu/backward/scatter.h describes them. Lines that meet in an
 // element are always joined, and so only one thread adds to it.
+// Needs: owned_tile, strips, term_copy_strides, term_gradients, term_lines, term_offsets, term_sums, walked_tile.
 
 #include "webgpu/backward/item.wgsl"
 

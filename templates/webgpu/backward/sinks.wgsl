@@ -1,4 +1,5 @@
 // The gradient of each row's sink is its weight times -delta.
+// Needs: lse_element, lse_row, owned_tile, row_terms, sink.
 
 #include "webgpu/backward/packed.wgsl"
 #include "webgpu/backward/scatter.wgsl"

@@ -1,4 +1,5 @@
 // Adds up the copies of a tensor's gradient in a fixed order, and rounds it. `parts` threads share an element.
+// Needs: copies, copy_memory, elements, parts, rank, store_total, total_extents, total_strides.
 
 var<workgroup> partial: array<f32, threads>;
 
