@@ -30,6 +30,7 @@ WORK = {
     "Paged decode": ["causal", *PAGED, "--shape", STEP + ",heads=32,kv_heads=8,head_dim=128"],
     "MLA, 16 heads": ["deepseek-v3-mla", *PAGED, "-D", "heads=16", "--shape", STEP],
     "MLA, 128 heads": ["deepseek-v3-mla", *PAGED, "--shape", STEP],
+    "Backward, causal, 128": ["causal", "-Dkind=backward", "--shape", PROMPT + "128"],
 }
 # An opcode is of the first class that matches its start.
 CLASSES = {
@@ -124,10 +125,12 @@ def main(attnjit: str) -> None:
                 options = ["-D", "dtype=bf16", "--target", f"cuda:{architecture}", "-o", folder]
                 subprocess.run([attnjit, "emit", *arguments, *options], check=True, stdout=subprocess.DEVNULL)
                 cubin = Path(folder, "kernel.cubin")
-                cubin.write_bytes(compile_cubin(next(Path(folder).glob("*mma*.cu")).read_bytes(), architecture))
-                for counts in main_loops(disassemble(cubin)):
-                    cells = [architecture, name, *(counts[kind] for kind in CLASSES), counts.total()]
-                    print("|", " | ".join(map(str, cells)), "|", flush=True)
+                for kernel in sorted([*Path(folder).glob("*mma*.cu"), *Path(folder).glob("*_gradients.cu")]):
+                    cubin.write_bytes(compile_cubin(kernel.read_bytes(), architecture))
+                    label = f"{name}: `{kernel.stem}`" if kernel.stem.endswith("_gradients") else name
+                    for counts in main_loops(disassemble(cubin)):
+                        cells = [architecture, label, *(counts[kind] for kind in CLASSES), counts.total()]
+                        print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -197,6 +197,12 @@ void Plan::State::load_kernels(const SearchPath& databases) {
   }
 }
 
+std::size_t Plan::State::workspace_touched(const Tensors& tensors) const {
+  if (problem.modes().pass != Pass::backward) return callers_workspace_bytes(*this);
+  const std::int64_t bytes = stages.front().program.workspace_bytes.evaluate(Binding(problem, tensors));
+  return static_cast<std::size_t>(bytes + workspace_alignment);
+}
+
 void Plan::State::run(Steps steps, Binding& binding, const Tensors& tensors, const LaunchOptions& options) const {
   check_bounds(*this, binding);
   const Backend& backend = device->usable_backend();

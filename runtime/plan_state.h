@@ -22,6 +22,10 @@ struct Plan::State {
   /// Gives each stage its kernels, and drops its steps' sources.
   void load_kernels(const SearchPath& databases);
 
+  /// The part of the caller's workspace that a launch on `tensors` touches. That of a backward pass holds copies of the
+  /// operands, and so is far smaller for a launch below the plan's bounds.
+  std::size_t workspace_touched(const Tensors& tensors) const;
+
   enum class Steps : std::uint8_t { all, per_batch, per_layer };
   /// Checks the launch, and enqueues those steps. `binding` is of `tensors` and the options' params.
   void run(Steps steps, Binding& binding, const Tensors& tensors, const LaunchOptions& options) const;

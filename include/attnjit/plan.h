@@ -72,6 +72,9 @@ class Plan {
   std::size_t workspace_bytes() const;
   std::vector<KernelChoice> choices() const;
 
+  /// Opaque outside the library.
+  const std::shared_ptr<const State>& state() const { return state_; }
+
  private:
   std::shared_ptr<const State> state_;
 };

@@ -16,12 +16,12 @@ def offer_nvrtc() -> None:
         os.environ.setdefault("ATTNJIT_NVRTC_PATH", os.pathsep.join(folders))
 
 
-_devices: dict[tuple[str, int, int], _core.Device] = {}
+_devices: dict[tuple[str, int, int, bool], _core.Device] = {}
 
 
-def open_device(name: str, threads: int = 0, gomp_parallel: int = 0) -> _core.Device:
+def open_device(name: str, threads: int = 0, gomp_parallel: int = 0, deterministic: bool = False) -> _core.Device:
     """Threads that race get the same device, since plans are found by it."""
-    key = (name, threads, gomp_parallel)
+    key = (name, threads, gomp_parallel, deterministic)
     if key not in _devices:
         if name.startswith("cuda"):
             offer_nvrtc()

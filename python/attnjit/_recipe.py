@@ -11,7 +11,7 @@ class Recipe(NamedTuple):
 
     text: str
     outputs: tuple[str, ...]
-    options: str = "{}"  # JSON, with the spec's `name` and `defines`.
+    options: str = "{}"  # JSON, with the spec's `name` and `defines`, and `deterministic` for its backward pass.
     possible_outputs: tuple[str, ...] = ()
     updated: tuple[str, ...] = ()
     follows_autocast: bool = False  # Whether q, k and v must have one type, which the spec leaves open.

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import json
 from typing import Any
 
 import torch
@@ -133,26 +134,33 @@ def _expose(value: Any, stream: int) -> Any:
     return to_dlpack(value)
 
 
-def _place_of(leader: Tensor) -> tuple[Device, int]:
+def place_of(leader: Tensor, deterministic: bool = False) -> tuple[Device, int]:
     """The device and its current stream."""
     if leader.is_cpu:
         return open_device("cpu", torch.get_num_threads(), _gomp_parallel()), 0
     if leader.is_cuda and torch.version.hip is None:
         ordinal = leader.get_device()
-        return open_device(f"cuda:{ordinal}"), torch._C._cuda_getCurrentRawStream(ordinal)
+        return open_device(f"cuda:{ordinal}", deterministic=deterministic), torch._C._cuda_getCurrentRawStream(ordinal)
     raise UnsupportedError(f"from PyTorch, attnjit runs on the CPU and NVIDIA GPUs, but not on {leader.device}")
 
 
+def must_repeat(recipe: Recipe) -> bool:
+    """Whether it is a backward pass whose bits may not vary from run to run. No other pass's ever do."""
+    if plans_of(recipe.text, recipe.outputs, recipe.options).kind != "backward":
+        return False
+    return bool(torch.are_deterministic_algorithms_enabled() or json.loads(recipe.options).get("deterministic"))
+
+
 def _launch(recipe: Recipe, arguments: dict[str, Any], leader: Tensor) -> Any:
-    device, stream = _place_of(leader)
     plans = plans_of(recipe.text, recipe.outputs, recipe.options)
+    device, stream = place_of(leader, leader.is_cuda and must_repeat(recipe))
     return plans.call(
         device, arguments, lambda shape, dtype: leader.new_empty(shape, dtype=_DTYPES[dtype]), _expose, stream
     )
 
 
 def _prepare(recipe: Recipe, arguments: dict[str, Any], leader: Tensor) -> None:
-    device, stream = _place_of(leader)
+    device, stream = place_of(leader)
     plans_of(recipe.text, recipe.outputs, recipe.options).prepare(device, arguments, _expose, stream)
 
 

@@ -18,6 +18,7 @@ class Variant:
         self.lines: list[str] = []
         self.conditions: list[str] = []
         self.score = "s"
+        self.deterministic = False
         self.arguments: dict[str, Any] = {}
         if scale is not None:
             self.param("softmax_scale", "float", scale)
@@ -81,7 +82,8 @@ class Variant:
         features += [name for name in self.arguments if name != "softmax_scale"]
         title = f"# {', '.join([self.caller, *features])}"
         lines = [title, *self.lines, f"score = {self.score}", f"mask = {' and '.join(self.conditions) or 'true'}"]
-        return Recipe("\n".join(lines), outputs, possible_outputs=("out", "lse"), follows_autocast=True)
+        options = '{"deterministic": true}' if self.deterministic else "{}"
+        return Recipe("\n".join(lines), outputs, options, possible_outputs=("out", "lse"), follows_autocast=True)
 
 
 def autocast(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,7 +1,7 @@
 """Drop-ins for flash-attn 2, with its arguments and conventions.
 
 Tokens come before heads, causal masks align to the bottom right, and `window_size` includes both its ends.
-`deterministic`, `num_splits` and the `max_seqlen` arguments are accepted, and not needed.
+`num_splits` and the `max_seqlen` arguments are accepted, and not needed.
 """
 
 from typing import Any
@@ -39,6 +39,7 @@ def flash_attn_func(
 ) -> Any:
     """With `return_attn_probs`, returns `(out, lse [batch, heads, tokens], None)`."""
     variant = _variant(dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes)
+    variant.deterministic = deterministic
     return (*_with_lse(variant, q, k, v), None) if return_attn_probs else variant.run(q, k, v)
 
 
@@ -62,6 +63,7 @@ def flash_attn_varlen_func(
 ) -> Any:
     """With `return_attn_probs`, returns `(out, lse [heads, tokens], None)`. Pages may have any size."""
     variant = _variant(dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes)
+    variant.deterministic = deterministic
     variant.lines.append("q_layout = ragged")
     variant.arguments["q_offsets"] = cu_seqlens_q
     _check_offsets("cu_seqlens_q", cu_seqlens_q, q)

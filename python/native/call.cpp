@@ -5,6 +5,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "python/native/saturation.h"
+#include "runtime/plan_state.h"
 #include "support/errors.h"
 
 namespace attnjit::python {
@@ -82,7 +83,7 @@ class Call {
   }
 
   void launch() {
-    const std::size_t bytes = plan_->workspace_bytes();
+    const std::size_t bytes = plan_->state()->workspace_touched(tensors_);
     if (device_.is_host()) {
       options_.workspace = host_workspace(device_.device(), bytes);
     } else if (bytes > 0) {

@@ -15,7 +15,7 @@ namespace attnjit::python {
 class ArrayDevice {
  public:
   /// `gomp_parallel` is zero, or the address of the `GOMP_parallel` whose threads should run CPU kernels.
-  ArrayDevice(const std::string& id, int threads, std::uintptr_t gomp_parallel);
+  ArrayDevice(const std::string& id, int threads, std::uintptr_t gomp_parallel, bool deterministic);
 
   const Device& device() const { return device_; }
   bool is_host() const { return memory_.id() == "cpu"; }

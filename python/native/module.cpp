@@ -102,7 +102,7 @@ void define(nb::module_& module) {
   });
 
   nb::class_<ArrayDevice>(module, "Device")
-      .def(nb::init<const std::string&, int, std::uintptr_t>(), nb::call_guard<nb::gil_scoped_release>())
+      .def(nb::init<const std::string&, int, std::uintptr_t, bool>(), nb::call_guard<nb::gil_scoped_release>())
       .def("empty", &ArrayDevice::empty);
 
   nb::class_<PlanCache>(module, "Plans", nb::is_weak_referenceable())

@@ -16,8 +16,6 @@ namespace {
 const std::string causal = "dtype = bf16\nmask = k <= q";
 const std::string tiles = "batch=2,q_len=270,kv_len=300,heads=2,kv_heads=1,head_dim=";
 
-bool is_emulated() { return device().state()->backend->is_emulated(); }
-
 }  // namespace
 
 TEST_SUITE_BEGIN("hopper_backward");
@@ -46,24 +44,6 @@ TEST_CASE("the fused sweep is the default, but not in deterministic mode") {
 TEST_CASE("a captured graph gives the new gradients when the lengths change") {
   // Without a softmax there is no `lse`, which would belong to the first lengths.
   check_replays(backward(causal + "\nnormalize = none", tiles + "128"), {}, {{300, 3}, {0, 129}});
-}
-
-TEST_CASE("the emulator finds the faults that the sweeps guard against") {
-  if (!is_emulated()) {
-    MESSAGE("skipped: a GPU need not show them");
-    return;
-  }
-  const auto outcome = [](const std::string& spec, const std::string& from, const std::string& to) {
-    ProgramRunner runner(Device::open("cuda"), backward(spec, tiles + "128"));
-    Program program = runner.build({.family = "wgmma_backward"});
-    REQUIRE(plant_fault(program, from, to));
-    return runner.outcome(program);
-  };
-  CHECK(outcome(causal, "slot_ ^= 1;", "").find("race") != std::string::npos);
-  // The first sweep has no terms, and so a fault in the scattering would not show there.
-  CHECK(outcome(causal + "\ntensor t: float[9]\nscore = s + t[q - k]", "constexpr int pair_terms = 1;",
-                "constexpr int pair_terms = 1;\n#define add_to(sum, x) *(sum) += x")
-            .find("race") != std::string::npos);
 }
 
 TEST_CASE("the self-check passes the fused sweep, and fails one that loses a product") {

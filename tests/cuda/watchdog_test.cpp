@@ -17,7 +17,15 @@ std::string outcome(const std::string& shape, const std::string& from, const std
   return runner.outcome(program);
 }
 
-/// What a trap gives. The emulator would report a deadlock that no watchdog ends as a time-out.
+/// The same for `wgmma_backward`, on a made-up `out` and `lse`.
+std::string backward_outcome(const std::string& spec, const std::string& from, const std::string& to) {
+  ProgramRunner runner(Device::open("cuda"), make("kind = backward\ndtype = f16\n" + spec, "q_len=400,heads=1,head_dim=128", Lengths::equal));
+  Program program = runner.build({.family = "wgmma_backward"});
+  REQUIRE(plant_fault(program, from, to));
+  return runner.outcome(program);
+}
+
+/// What a trap or a race gives. The emulator would report a deadlock that no watchdog ends as a time-out.
 bool has_trapped(const std::string& message) {
   return message.find("LAUNCH_FAILED") != std::string::npos || message.find("ILLEGAL_INSTRUCTION") != std::string::npos;
 }
@@ -48,12 +56,19 @@ TEST_CASE("a hang ends the launch with an error") {
 }
 
 TEST_CASE("so does a hang in the backward pass") {
-  ProgramRunner runner(Device::open("cuda"),
-                       make("kind = backward\ndtype = f16", "q_len=600,heads=1,head_dim=64", Lengths::equal));
-  Program program = runner.build({.family = "wgmma_backward"});
-  REQUIRE(plant_fault(program, "+ statistics_bytes);", "+ statistics_bytes + 16);"));
-  const std::string message = runner.outcome(program);
+  const std::string message = backward_outcome("", "+ statistics_bytes);", "+ statistics_bytes + 16);");
   CHECK_MESSAGE(has_trapped(message), message);
+}
+
+TEST_CASE("the emulator finds the races that the backward pass guards against") {
+  if (!Device::open("cuda").state()->backend->is_emulated()) {
+    MESSAGE("skipped: a GPU need not show them");
+    return;
+  }
+  const std::string terms = "constexpr int pair_terms = 1;";
+  // One buffer for the fused sweep's dS, and plain adds to a tensor's gradient.
+  CHECK(has_trapped(backward_outcome("", "slot_ ^= 1;", "")));
+  CHECK(has_trapped(backward_outcome("tensor t: float[9]\nscore = s + t[q - k]", terms, terms + "\n#define add_to(sum, x) *(sum) += x")));
 }
 
 TEST_SUITE_END();

@@ -142,7 +142,7 @@ TEST_CASE("a verdict holds for one device, driver and text, and a damaged one fo
   bench.backend->driver_version = "2";
   CHECK(bench.takes_planted(bench.open()));
   CHECK(bench.backend->runs == 8);
-  const Planted changed(*bench.real.family, Flaw::misses_a_key);
+  const Planted changed(*bench.real.family, with_flaw(Flaw::misses_a_key));
   const std::array<Candidate, 2> ranked = {{{&changed, bench.real.config}, bench.real}};
   CHECK(first_sound(bench.open(), bench.request, ranked).family == bench.real.family);
 }

@@ -229,7 +229,7 @@ def gomp_parallel(body, job, threads, flags):
     teams.append(threads)
     body(job)
     time.sleep(0.3)  # For a thread that gets no core.
-device = attnjit._core.Device("cpu", 2, ctypes.cast(gomp_parallel, ctypes.c_void_p).value)
+device = attnjit._core.Device("cpu", 2, ctypes.cast(gomp_parallel, ctypes.c_void_p).value, False)
 plans, x = plans_of("mask = k <= q", ("out",), "{}"), numpy.ones((2, 64, 2, 16), "f4")
 for _ in range(20):
     out = plans.call(device, {"q": x, "k": x, "v": x}, lambda shape, _: numpy.zeros(shape, "f4"), None, 0)

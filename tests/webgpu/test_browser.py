@@ -41,6 +41,7 @@ SPECS = {
     + "mask = doc[b, q] == doc[b, k]",
     "sparsemax": "head_dim = 16\nnormalize = sparsemax\nmask = k <= q",
     "compressor": "kind = compressor\nblock = 4\noverlap = true\nhead_dim = 20",
+    "backward": "kind = backward\nnormalize = none\nhead_dim = 16\ntensor t: float[heads, 9]\nscore = s + t[h, q - k]",
     "paged": "head_dim = 32\nkv_layout = paged\nmask = k <= q",
 }
 # The spec, its queries and keys, and the target.
@@ -49,6 +50,7 @@ CASES = {
     "crowded": ("crowded", 40, 70, "wgsl"),
     "sparsemax": ("sparsemax", 3, 200, "wgsl"),
     "compressor": ("compressor", 23, 23, "wgsl"),
+    "backward": ("backward", 40, 50, "wgsl"),
     "split": ("paged", 1, 1100, "wgsl"),
     "subgroups": ("paged", 2, 600, "wgsl:subgroups"),
 }
@@ -101,6 +103,9 @@ def outcome(tmp_path_factory):
             command = [PROGRAM, "emit", spec, "-Dkind=append", *options, "--target", "wgsl"]
             subprocess.run([*command, "-o", site / f"{spec}-append"], check=True)
             jobs.append(("compile", f"{spec}-append"))
+        command = [PROGRAM, "emit", "t5", "-Dkind=backward", "-Dsink=bias[0, h]", "-Dvalue=k", "--target", "wgsl"]
+        subprocess.run([*command, "-o", site / "t5-backward"], check=True)
+        jobs.append(("validate", "t5-backward"))
         (site / "ragged.attn").write_text("dtype = f16\nq_layout = ragged\nvalue = k")
         command = [PROGRAM, "emit", site / "ragged.attn", "--shape", "q_len=1,heads=1,head_dim=16", "--target", "wgsl"]
         subprocess.run([*command, "-o", site / "ragged"], check=True)
@@ -126,6 +131,10 @@ def test_every_built_in_spec_compiles(outcome):
     for spec in BUILT_IN:
         for phase in ("prefill", "decode"):
             outcome(f"{'compile' if FULL else 'validate'} {spec}-{phase}")
+
+
+def test_every_step_of_the_backward_pass_is_valid(outcome):
+    outcome("validate t5-backward")
 
 
 @pytest.mark.parametrize("spec", APPENDS)
