@@ -82,6 +82,8 @@ def add_conformance(archive: tarfile.TarFile, folder: Path) -> None:
     for script in (runner, *sorted(runner.parent.glob("*.py"))):
         archive.add(script, f"conformance/{script.name}")
     archive.add(cases, "conformance/cases")
+    if (backward := runner.parent / "extended/backward").is_dir():
+        archive.add(backward, "conformance/cases/backward")
 
 
 def assemble(folder: Path, program: Path, cases: Path | None) -> None:
@@ -90,8 +92,8 @@ def assemble(folder: Path, program: Path, cases: Path | None) -> None:
             shutil.copytree(BENCH / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
         else:
             shutil.copy(BENCH / name, folder)
-    # Harder compression takes twice as long to save 2%.
-    with tarfile.open(folder / PAYLOAD, "w:gz", compresslevel=4, dereference=True) as archive:
+    # With the conformance cases, gzip does not fit under the default limit.
+    with tarfile.open(folder / PAYLOAD, "w:xz", preset=0, dereference=True) as archive:
         if cases:
             add_conformance(archive, cases.resolve())
         add_binaries(archive, program)

@@ -5,11 +5,12 @@ import json
 import socket
 import sys
 import tempfile
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from .families import families, forcing
+from .families import Forced, families
 from .processes import Finished
 from .program import Program
 from .servers import START_LIMIT
@@ -26,8 +27,8 @@ with socket.socket(socket.AF_UNIX) as line:
 """
 
 
-def conformance_cases(folder: Path, rehearsal: bool) -> list[Path]:
-    suites = [sorted(spec.parent for spec in (folder / suite).rglob("spec.attn")) for suite in SUITES]
+def conformance_cases(folder: Path, names: Sequence[str], rehearsal: bool) -> list[Path]:
+    suites = [sorted(spec.parent for spec in (folder / name).rglob("spec.attn")) for name in names]
     if rehearsal:
         return [min(cases, key=lambda case: (case / "inputs.safetensors").stat().st_size) for cases in suites if cases]
     return [case for cases in suites for case in cases]
@@ -46,9 +47,9 @@ def serve_relay(listener: socket.socket, program: Program, limit: float) -> list
             line.write(f"{1 if done.status is None else done.status}\n")
 
 
-def conform(program: Program, case: Path, family: str, limit: float) -> Outcome:
+def conform(program: Program, case: Path, forced: Forced, limit: float) -> Outcome:
     suite = program.scratch / "conformance"
-    command = [sys.executable, suite / "run", suite / "relay", "--cases", case, "--", *forcing(family)]
+    command = [sys.executable, suite / "run", suite / "relay", "--cases", case, "--", *forced.options]
     with (
         tempfile.TemporaryDirectory(dir=program.scratch) as folder,
         socket.socket(socket.AF_UNIX) as listener,
@@ -69,22 +70,35 @@ def conform(program: Program, case: Path, family: str, limit: float) -> Outcome:
     return next((outcome for outcome in outcomes if outcome.status != "passed"), Outcome("passed"))
 
 
-def conformance_tasks(program: Program, rehearsal: bool, limit: float) -> list[Task]:
+def tasks_of(
+    program: Program, suites: Sequence[str], rehearsal: bool, kernels: Sequence[Forced], limit: float
+) -> list[Task]:
     folder, relay = program.scratch / "conformance/cases", program.scratch / "conformance/relay"
-    cases = conformance_cases(folder, rehearsal)
+    cases = conformance_cases(folder, suites, rehearsal)
+    everything = "all" if suites == SUITES else ", ".join(map(str, (*suites, *kernels)))
     if not cases:
-        return [skipped("conformance", "all", f"no cases of {', '.join(SUITES)} were packed")]
+        return [skipped("conformance", everything, f"no cases of {', '.join(suites)} were packed")]
     if not importlib.util.find_spec("numpy"):
-        return [skipped("conformance", "all", "the runner needs numpy")]
+        return [skipped("conformance", everything, "the runner needs numpy")]
     relay.write_text(RELAY)
     relay.chmod(0o700)
     return [
         Task(
             "conformance",
-            f"{case.relative_to(folder)}, {family or 'default'}",
-            partial(conform, program, case, family, limit),
-            family,
+            f"{case.relative_to(folder)}, {forced}",
+            partial(conform, program, case, forced, limit),
+            forced.family,
         )
-        for family in ("", *families(program.device))
+        for forced in kernels
         for case in cases
     ]
+
+
+def conformance_tasks(program: Program, rehearsal: bool, limit: float) -> list[Task]:
+    return tasks_of(program, SUITES, rehearsal, [Forced(), *map(Forced, families(program.device))], limit)
+
+
+def backward_conformance_tasks(
+    program: Program, rehearsal: bool, kernels: Sequence[Forced], limit: float
+) -> list[Task]:
+    return tasks_of(program, ["backward"], rehearsal, kernels, limit)

@@ -1,11 +1,31 @@
-"""The attention families that are forced in turn, and which of them are too broken to spend more of a visit on."""
+"""The kernel families that are forced in turn, and which of them are too broken to spend more of a visit on."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from .program import Device
 from .tasks import Outcome, Task
 
 STRIKES = 2
+HOPPER_FAMILIES = ("wgmma", "wgmma_wide")
+
+
+@dataclass(frozen=True)
+class Forced:
+    """No family is the default."""
+
+    family: str = ""
+    config: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.family or 'default'} {self.config}".strip()
+
+    @property
+    def options(self) -> list[str]:
+        return forcing(self.family) + (["--config", self.config] if self.config else [])
+
+
+SEPARATE, FUSED = (Forced("wgmma_backward", f"fused={value}") for value in (0, 1))
 
 
 def families(device: Device) -> tuple[str, ...]:
@@ -13,7 +33,19 @@ def families(device: Device) -> tuple[str, ...]:
         return ("tiled", "streaming")
     if not device.is_cuda:
         return ("blocked", "streaming")
-    return (*(("wgmma", "wgmma_wide") if device.is_hopper else ()), "mma", "portable")
+    return (*(HOPPER_FAMILIES if device.is_hopper else ()), "mma", "portable")
+
+
+def backward_rungs(device: Device) -> list[list[Forced]]:
+    """The kernels of the backward pass, the safest first. Only Hopper's wait on barriers that may never open."""
+    if not device.is_cuda:
+        return [[Forced("portable_backward" if device.is_webgpu else "wavefront")]]
+    safe = [Forced("portable_backward"), Forced("mma_backward")]
+    return [safe, [SEPARATE], [FUSED]] if device.is_hopper else [safe]
+
+
+def droppable(device: Device) -> tuple[str, ...]:
+    return (*families(device), *dict.fromkeys(each.family for rung in backward_rungs(device) for each in rung))
 
 
 def forcing(family: str) -> list[str]:

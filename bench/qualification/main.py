@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 from . import kernel_cache, report
-from .families import families
+from .families import droppable
 from .plan import plan_stages
 from .processes import OutOfTime, Supervisor
 from .program import Program, UsageError, unpack
@@ -75,8 +75,8 @@ def open_program(args: argparse.Namespace, scratch: Path, supervisor: Supervisor
         raise UsageError(f"{device.name} is not a GPU, so it needs --rehearse")
     if device.id == "cpu" and not args.program:
         raise UsageError("a pack leaves out the CPU back end; name a full build's attnjit with --program")
-    if unknown := [family for family in args.keep if family not in families(device)]:
-        raise UsageError(f"--keep takes one of {', '.join(families(device))}, not {unknown[0]}")
+    if unknown := [family for family in args.keep if family not in droppable(device)]:
+        raise UsageError(f"--keep takes one of {', '.join(droppable(device))}, not {unknown[0]}")
     return program
 
 

@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 
 import peers
 import torch
+import torch._functorch.config
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import attnjit
 from attnjit._recipe import forget_plans
 
-from .workloads import ANY_SDPA, CUDNN, DOCUMENTS, FLASH, FLEX, PLAIN_INDEXER, TOP_K, Workload
+from .gradients import make_training, worst_gradient
+from .workloads import CUDNN, DOCUMENTS, FLASH, FLEX, PLAIN_INDEXER, Workload
 
 ROUNDS = 3
 SHORTEST_SAMPLE_MS = 2
@@ -27,7 +29,7 @@ ROW_TOLERANCE = 3e-2  # Of a row's length, since a long decode's elements are al
 
 @dataclass(frozen=True)
 class Contender:
-    call: peers.Peer
+    call: Callable[[], Any]
     context: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
@@ -51,15 +53,8 @@ def make_case(workload: Workload) -> peers.Case:
             return peers.mla(batch, keys, workload.heads, dtype)
         case "indexer":
             return replace(peers.indexer(batch, keys, workload.heads, dtype), defines=PLAIN_INDEXER)
-        case "sparse":
-            raise ValueError("PyTorch has no sparse attention")
-
-
-def contender_named(case: peers.Case, name: str) -> Contender:
-    backends = {FLASH: SDPBackend.FLASH_ATTENTION, CUDNN: SDPBackend.CUDNN_ATTENTION}
-    if name in backends:
-        return Contender(case.peer, partial(sdpa_kernel, backends[name]))
-    return Contender({FLEX: case.flex, TOP_K: case.peer, ANY_SDPA: case.peer}[name])
+        case "sparse" | "bias":
+            raise ValueError(f"the forward pass of {workload.kind} has no peer")
 
 
 def kernel_for(case: peers.Case) -> attnjit.Kernel:
@@ -70,6 +65,38 @@ def kernel_for(case: peers.Case) -> attnjit.Kernel:
 def worst_row(ours: torch.Tensor, theirs: torch.Tensor) -> float:
     """The largest difference, as a share of a row's length. It is NaN if any row holds one."""
     return float(((theirs - ours).norm(dim=-1) / theirs.norm(dim=-1)).max())
+
+
+@dataclass(frozen=True)
+class Sides:
+    kernel: attnjit.Kernel
+    ours: Callable[[], Any]
+    flex: Callable[[], Any]
+    peer: Callable[[], Callable[[], Any]]  # Makes any other peer's call.
+    difference: Callable[[Any, Any], float]  # Between our result and a peer's.
+
+    def contender(self, name: str) -> Contender:
+        backends = {FLASH: SDPBackend.FLASH_ATTENTION, CUDNN: SDPBackend.CUDNN_ATTENTION}
+        if name in backends:
+            return Contender(self.peer(), partial(sdpa_kernel, backends[name]))
+        return Contender(self.flex if name == FLEX else self.peer())
+
+
+def forward_sides(workload: Workload) -> Sides:
+    case = make_case(workload)
+    kernel = kernel_for(case)
+
+    def difference(ours: Any, theirs: torch.Tensor) -> float:
+        return worst_row(case.comparable(ours[-1] if isinstance(ours, tuple) else ours), case.comparable(theirs))
+
+    return Sides(kernel, partial(kernel, **case.tensors), case.flex, lambda: case.peer, difference)
+
+
+def backward_sides(workload: Workload) -> Sides:
+    """Each side differentiates its own forward pass, which runs once and is not timed."""
+    training = make_training(workload)
+    flex, sdpa = training.peer(training.with_flex), partial(training.peer, training.with_sdpa)
+    return Sides(*training.kernel(), flex, sdpa, worst_gradient)
 
 
 class Sample(NamedTuple):
@@ -114,39 +141,40 @@ class Comparison:
         forget_plans()
         torch.compiler.reset()  # After a few shapes, torch.compile would fall back to eager code.
         torch.manual_seed(0)
+        torch.use_deterministic_algorithms(workload.deterministic)
+        torch.utils.deterministic.fill_uninitialized_memory = False  # It would be timed.
+        torch._functorch.config.donated_buffer = False  # Or a compiled backward pass could run only once.
         self.workload = workload
         self.device = device
         self.on_gpu = device != "cpu"
         self.turn_ms = 10 if rehearsal else 200
         with torch.device(device):
-            self.case = make_case(workload)
+            self.sides = (backward_sides if workload.backward else forward_sides)(workload)
             self.copied = torch.randint(256, (2, 1 << (20 if rehearsal else 30)), dtype=torch.uint8)
-        self.kernel = kernel_for(self.case)
-        self.ours = partial(self.kernel, **self.case.tensors)
         self.peers: dict[str, Contender] = {}
 
     def run_attnjit(self) -> dict[str, str]:
         """Returns which kernel ran."""
-        result = self.ours()
-        self.output = self.case.comparable(result[-1] if isinstance(result, tuple) else result)
-        return self.kernel._plans.choices[0 if self.workload.is_decode else -1]
+        self.result = self.sides.ours()
+        return self.sides.kernel._plans.choices[0 if self.workload.is_decode else -1]
 
     def admit(self, peer: str) -> dict[str, str]:
         """A peer must run, and compute what attnjit computed."""
-        contender = contender_named(self.case, peer)
+        contender = self.sides.contender(peer)
         try:
             with contender.context():
-                theirs = self.case.comparable(contender.call())
+                theirs = contender.call()
         except Exception as error:  # A back end's refusal, or any of a compiler's troubles.
             return {"refusal": f"{type(error).__name__}: {str(error).strip()[:300]}"}
-        if not (worst := worst_row(self.output, theirs)) <= ROW_TOLERANCE:
+        if not (worst := self.sides.difference(self.result, theirs)) <= ROW_TOLERANCE:
             return {"difference": f"its output differs from attnjit's by {worst:.2g} of a row's length"}
         self.peers[peer] = contender
         return {}
 
     def take_turns(self) -> dict[str, Any]:
         source, destination = self.copied
-        sides = {"attnjit": Contender(self.ours), **self.peers, "copy": Contender(partial(destination.copy_, source))}
+        copy = Contender(partial(destination.copy_, source))
+        sides = {"attnjit": Contender(self.sides.ours), **self.peers, "copy": copy}
         turns: dict[str, list[Sample]] = {name: [] for name in sides}
         for _ in range(ROUNDS):
             for name, side in sides.items():

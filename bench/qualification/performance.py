@@ -32,6 +32,7 @@ class Performance:
         return self._tasks("default", partial(self.time, tuned=False), workloads)
 
     def tuned(self, workloads: list[Workload]) -> list[Task]:
+        workloads = [each for each in workloads if not each.deterministic]  # That mode reads no record.
         tunable = [each for each in workloads if each.arguments()]
         return self._tasks("tune", self.tune, tunable) + self._tasks("time", partial(self.time, tuned=True), workloads)
 
@@ -66,7 +67,7 @@ class Performance:
         outcome = None
         try:
             while not outcome:
-                with self.torch.server() as server:
+                with self.torch.server(workload.deterministic) as server:
                     outcome = self._time_beside(server, workload, database, absent)
                     if server.is_sound:
                         server.ask({"do": "close"}, pytorch.LIMIT)

@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 import tarfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from .processes import Finished, Supervisor
 from .servers import Pool
 
 HOME = Path(__file__).resolve().parents[1]
-PAYLOAD = "payload.tar.gz"
+PAYLOAD = "payload.tar.xz"
 LISTING_LIMIT = 60
 
 
@@ -92,12 +93,15 @@ class Program:
 
     @property
     def environment(self) -> dict[str, str]:
-        excluded = filter(None, [os.environ.get("ATTNJIT_EXCLUDE"), *sorted(self.dropped)])
+        return self._excluding(())
+
+    def _excluding(self, families: Sequence[str]) -> dict[str, str]:
+        excluded = filter(None, [os.environ.get("ATTNJIT_EXCLUDE"), *sorted({*self.dropped, *families})])
         return {**self._environment, "ATTNJIT_EXCLUDE": ",".join(excluded)}
 
-    def ask(self, *arguments: object, limit: float) -> Finished:
-        """Runs a subcommand on the device, in a process that serves many."""
-        with self.batches.lend(self.environment) as batch:
+    def ask(self, *arguments: object, limit: float, excluding: Sequence[str] = ()) -> Finished:
+        """Runs a subcommand on the device, in a process that serves many. `excluding` adds to the dropped families."""
+        with self.batches.lend(self._excluding(excluding)) as batch:
             return batch.ask({"arguments": [*map(str, arguments), "--device", self.device.id]}, limit)
 
     def run(self, *arguments: object, limit: float, under: tuple[object, ...] = ()) -> Finished:

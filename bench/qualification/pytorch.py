@@ -12,7 +12,7 @@ from .servers import CannotStart, Pool, Server
 from .tasks import Outcome, Task, judge
 
 LIMIT = 120  # For one request. FlexAttention compiles for most of a minute on a cold machine.
-PACKAGE_CHECKS = ("stream", "graph", "drop-in")
+PACKAGE_CHECKS = ("stream", "graph", "drop-in", "backward stream", "backward allocator", "backward graph")
 
 
 class NoPyTorch(Exception):
@@ -31,7 +31,8 @@ class PyTorch:
             self._obstacle = "PyTorch is not installed"
 
     @contextlib.contextmanager
-    def server(self) -> Iterator[Server]:
+    def server(self, deterministic: bool = False) -> Iterator[Server]:
+        """The package reads its mode once, so a change of mode takes a new process."""
         if self._obstacle:
             raise NoPyTorch(self._obstacle)
         search = [HOME, self._program.path.parents[1] / "python", os.environ.get("PYTHONPATH")]
@@ -39,6 +40,7 @@ class PyTorch:
         environment = self._program.environment | {
             "PYTHONPATH": os.pathsep.join(str(folder) for folder in search if folder),
             "TORCHINDUCTOR_COMPILE_THREADS": "1",  # A pool of compilers would start up during the timings.
+            "ATTNJIT_DETERMINISTIC": str(int(deterministic)),
         }
         try:
             with self.pool.lend(environment) as server:

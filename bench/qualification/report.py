@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .record import Record, Results, Subject
-from .workloads import CUDNN, FLASH, FLEX, PEERS, K, Workload, tiers
+from .workloads import CUDNN, DETERMINISTIC_TRAINING, FLASH, FLEX, PEERS, TRAINING, K, Workload, tiers
 
 FINDINGS = ("start", "watchdog", "package", "demo", "ncu")  # The groups whose passes have something to say.
 COLUMNS = ("passed", "failed", "error", "skipped", "pending")
@@ -66,7 +66,8 @@ def conformance_verdict(record: Record) -> tuple[str, str]:
 
 def targets(record: Record) -> str:
     defaults, tuned = (timings(record.subject, record.results, group) for group in ("default", "time"))
-    timed = [(each, figures or defaults[each]) for each, figures in tuned.items()]
+    best = {each: figures or defaults[each] for each, figures in tuned.items()}
+    timed = [(each, figures) for each, figures in best.items() if not each.backward]
     prefill = [figures for each, figures in timed if each.kind in ("prefill", "unmasked")]
     variants = [figures for each, figures in timed if each.kind in ("window-softcap", "documents")]
     decode = [
@@ -84,6 +85,11 @@ def targets(record: Record) -> str:
     def near_a_copy(least: float, shapes: list[Figures]) -> tuple[str, str]:
         return against(least, [copy_share(figures) for figures in shapes], "{:.1%}".format)
 
+    def reaches(least: float, shapes: list[Figures]) -> tuple[str, str]:
+        return against(least, [figures.get("tflops") for figures in shapes], "{:.0f} TFLOP/s".format)
+
+    usual, deterministic = [best[TRAINING]], [best[DETERMINISTIC_TRAINING]]
+    learned = [figures for each, figures in best.items() if each.kind == "bias"]
     rows = {
         "The conformance cases pass": conformance_verdict(record),
         "Prefill at least matches PyTorch's flash back end": faster(1, prefill, FLASH),
@@ -91,9 +97,12 @@ def targets(record: Record) -> str:
         "Variants reach 1.4x FlexAttention": faster(1.4, variants, FLEX),
         "Decode reaches 85% of copy bandwidth from batch 16 at 8k keys": near_a_copy(0.85, decode),
         "MLA decode with 16 heads reaches 90% of copy bandwidth": near_a_copy(0.9, mla[16]),
-        "MLA decode with 128 heads reaches 600 TFLOP/s": against(
-            600, [figures.get("tflops") for figures in mla[128]], "{:.0f} TFLOP/s".format
-        ),
+        "MLA decode with 128 heads reaches 600 TFLOP/s": reaches(600, mla[128]),
+        "The backward pass at least matches cuDNN": faster(1, usual, CUDNN),
+        "The backward pass reaches cuDNN's published 543 TFLOP/s": reaches(543, usual),
+        "The deterministic backward pass at least matches cuDNN": faster(1, deterministic, CUDNN),
+        "The deterministic backward pass reaches cuDNN's published 438 TFLOP/s": reaches(438, deterministic),
+        "The backward pass with a learned bias reaches 1.5x FlexAttention": faster(1.5, learned, FLEX),
         "`launch` costs under 2 µs beyond its driver calls": ("not measured", "the command line cannot isolate it"),
     }
     return table(["Target on an H100", "Verdict", "Figure"], ([target, *row] for target, row in rows.items()))

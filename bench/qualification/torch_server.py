@@ -12,9 +12,11 @@ import torch
 import attnjit
 from attnjit import _core
 
-from .package_checks import CHECKS
+from . import autograd_checks, package_checks
 from .peer_timing import Comparison
 from .workloads import Workload
+
+CHECKS = package_checks.CHECKS | autograd_checks.CHECKS
 
 
 class Service:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from . import report
-from .families import families, reason_to_drop
+from .families import droppable, reason_to_drop
 from .processes import OutOfTime
 from .program import Program
 from .record import Record, replace_file
@@ -23,7 +23,7 @@ class Visit:
     def __init__(self, program: Program, record: Record, kept: list[str]) -> None:
         self._program = program
         self._record = record
-        self._droppable = [family for family in families(program.device) if family not in kept]
+        self._droppable = [family for family in droppable(program.device) if family not in kept]
         self._lock = threading.Lock()
         self._review_families()
         self.publish()

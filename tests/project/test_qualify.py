@@ -14,8 +14,8 @@ from conftest import PROGRAM, ROOT
 from safetensors.numpy import save_file
 
 sys.path.insert(0, str(ROOT / "bench"))
-from qualification import correctness, kernel_cache, report
-from qualification.families import reason_to_drop
+from qualification import correctness, kernel_cache, repetition, report
+from qualification.families import Forced, reason_to_drop
 from qualification.performance import Performance
 from qualification.processes import Finished, OutOfTime, Supervisor
 from qualification.program import Program, unpack
@@ -23,7 +23,7 @@ from qualification.record import Record, Subject
 from qualification.servers import CannotStart, Pool
 from qualification.tasks import Outcome, Stage, Task, judge, skipped
 from qualification.visit import Visit
-from qualification.workloads import tiers
+from qualification.workloads import DETERMINISTIC_TRAINING, RELATIVE_BIAS, TRAINING, tiers
 
 BUILD = PROGRAM.parents[1]
 EMULATOR = BUILD / "emulator/cuda"
@@ -66,14 +66,17 @@ def pack(*arguments):
 
 @pytest.fixture(scope="module")
 def packed(tmp_path_factory):
-    """A pack with a sound case and a broken one, moved from where it was made."""
+    """A pack with a sound case and a broken one, and one of the backward pass, moved from where it was made."""
     folder = tmp_path_factory.mktemp("pack")
     random = np.random.default_rng(0)
-    for name, spec in {"core/sound": "mask = k <= q", "edge/broken": "mask = k <="}.items():
-        case = folder / "suite/cases" / name
+    backward = "kind = backward\nnormalize = none"
+    specs = {"cases/core/sound": "mask = k <= q", "cases/edge/broken": "mask = k <=", "extended/backward/f32": backward}
+    for name, spec in specs.items():
+        case = folder / "suite" / name
         case.mkdir(parents=True)
         (case / "spec.attn").write_text(spec)
-        save_file({key: random.standard_normal((1, 2, 1, 8), np.float32) for key in "qkv"}, case / "inputs.safetensors")
+        keys = [*"qkv", "out", "grad_out"] if spec == backward else "qkv"
+        save_file({key: random.standard_normal((1, 2, 1, 8), np.float32) for key in keys}, case / "inputs.safetensors")
     (folder / "suite/run").write_text(RUNNER)
     done = pack("--out", folder / "made", "--cases", folder / "suite/cases")
     assert done.returncode == 0, done.stderr
@@ -203,6 +206,49 @@ def test_hopper_has_its_suite_and_its_profiles(emulated, tmp_path):
     metrics = {"Duration": "1,234.50 us", "Warp State (All Cycles): Stall Barrier": "2.5 inst"}
     assert emulated.results()[names[0]]["figures"] == {"attend": metrics}
     assert "attend: Duration 1,234.50 us" in (emulated.out / "report.md").read_text()
+
+
+def test_the_backward_kernels_are_checked_safest_first(emulated):
+    emulated.environment["ATTNJIT_EMULATE"] = "sm_90a"
+    statuses = {
+        "conformance: backward/f32, portable_backward": "passed",
+        "conformance: backward/f32, mma_backward": "skipped",
+        "bits: backward, causal, wgmma_backward fused=0": "passed",
+        "default: deterministic backward prefill 2x128 bf16 h64 d128": "skipped",
+        "smoke: backward, a learned bias, wgmma_backward fused=1": "skipped",
+        "backward suites: hopper_backward, the fused sweep is the default, but not in deterministic mode": "passed",
+    }
+    emulated("--rehearse", *only(*statuses))
+    assert list(emulated.statuses().items()) == list(statuses.items())
+    assert "wgmma_backward fused=0" in emulated.results()["bits: backward, causal, wgmma_backward fused=0"]["detail"]
+
+
+def test_a_backward_family_that_hangs_is_dropped(cpu, tmp_path):
+    (faults := tmp_path / "faults").mkdir()
+    (faults / "hang").write_text("func.func @wavefront(")
+    options = ["--rehearse", "--device", "cpu", "--program", BUILD / "bin/faulty_attnjit", "--hang-seconds", "1"]
+    qualify = Qualify(ROOT / "bench/qualify", tmp_path / "out", *options, ATTNJIT_TEST_FAULTS=str(faults))
+    qualify(*only("smoke: backward, heads of", "bits: backward, causal"), status=1)
+    hung, dropped = "no answer within its time limit", "wavefront was dropped: it timed out 2 times"
+    assert [result["detail"] for result in qualify.results().values()] == [hung, hung, dropped, dropped]
+
+
+def test_one_bit_that_differs_in_one_run_is_a_failure(program, monkeypatch):
+    sound, runs = program.ask, []
+
+    def unsteady(*arguments, limit):
+        done = sound(*arguments, limit=limit)
+        if arguments[0] == "run" and "--deterministic" in arguments:
+            runs.append(path := arguments[arguments.index("-o") + 1])
+            if len(runs) == repetition.RUNS:
+                tensors = repetition.load(path)
+                dtype, shape, data = tensors["grad_table"]
+                repetition.save(tensors | {"grad_table": (dtype, shape, bytes([data[0] ^ 1]) + data[1:])}, path)
+        return done
+
+    monkeypatch.setattr(program, "ask", unsteady)
+    outcome = repetition.repeat(program, RELATIVE_BIAS, repetition.TINY_SIZES, Forced("wavefront"), 60)
+    assert outcome == Outcome("failed", "5 runs gave different bits in grad_table")
 
 
 def test_a_missing_compiler_records_nothing(emulated):
@@ -381,7 +427,7 @@ def test_a_sanitizers_findings_are_told_from_its_troubles(status, output, expect
 
 def test_targets_are_judged_by_the_worst_shape_measured(tmp_path):
     record = Record(tmp_path, Subject("0", "an invented device", "sm_90a", False), [skipped("conformance", "all", "")])
-    assert report.targets(record).count("not measured") == 8
+    assert report.targets(record).count("not measured") == 13
     kernel = {"family": "mma", "config": "", "config_source": "tuned", "ms": 2, "tflops": 1}
     for work, figures in {
         "prefill 4x4k": {"peer_ms": {"flash": 3}},
@@ -390,6 +436,17 @@ def test_targets_are_judged_by_the_worst_shape_measured(tmp_path):
         "decode 1x8k": {"gbps": 10, "copy_gbps": 100},
     }.items():
         record.results[f"time: {work} bf16 h32 d128"] = Outcome("passed", "", kernel | figures)
+    for name, figures in {
+        f"default: {TRAINING.name}": {"tflops": 400, "peer_ms": {"flash": 0.2, "cuDNN": 1}},
+        f"time: {TRAINING.name}": {"tflops": 540, "peer_ms": {"flash": 0.2, "cuDNN": 2.2}},
+        f"default: {DETERMINISTIC_TRAINING.name}": {"tflops": 440, "peer_ms": {"flash": 4}},
+        "time: backward bias 4x4k bf16 h32 d128": {"peer_ms": {"FlexAttention": 2.9}},
+    }.items():
+        record.results[name] = Outcome("passed", "", kernel | figures)
     page = report.render(record)
+    assert "The backward pass at least matches cuDNN | met | 1.100x" in page
+    assert "543 TFLOP/s | MISSED | 540 TFLOP/s" in page and "438 TFLOP/s | met | 440 TFLOP/s" in page
+    assert "deterministic backward pass at least matches cuDNN | not measured" in page
+    assert "1.5x FlexAttention | MISSED | 1.450x" in page
     assert "flash back end | MISSED | 0.500x at worst, over 2 of 8 shapes" in page
     assert "8k keys | met so far | 90.0% at worst, over 1 of 6 shapes" in page
