@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include "generator/backends.h"
+#include "generator/language/settings.h"
 #include "support/errors.h"
 #include "support/text.h"
 
@@ -76,7 +77,8 @@ std::span<const Family* const> families_of(const Target& target) { return genera
 std::string objection_to(const Family& family, const Request& request) {
   if (std::ranges::count(excluded_families(), family.name()) != 0) return "ATTNJIT_EXCLUDE names it";
   if (family.pass() == request.problem.modes().pass) return family.objection(request);
-  return family.pass() == Pass::backward ? "it is for kind = backward" : "it has no kernel for kind = backward";
+  if (family.pass() != Pass::forward) return fmt::format("it is for kind = {}", name_of(family.pass()));
+  return fmt::format("it has no kernel for kind = {}", kind_name(request.problem.modes()));
 }
 
 std::vector<Candidate> list_candidates(const Request& request, const Restriction& restriction) {
@@ -112,7 +114,7 @@ Candidate find_candidate(const Request& request, std::string_view family, std::s
 }
 
 Phase phase_of(const Problem& problem, const Sizes& sizes) {
-  if (problem.modes().pass == Pass::backward) return Phase::prefill;
+  if (problem.modes().pass != Pass::forward) return Phase::prefill;
   const bool ragged = problem.modes().q_layout == Layout::ragged;
   const std::int64_t sequences = ragged ? std::max<std::int64_t>(sizes.batch, 1) : 1;
   return sizes.query_tokens <= sequences * most_decode_tokens(problem) ? Phase::decode : Phase::prefill;

@@ -62,8 +62,8 @@ void check_bounds(const Plan::State& plan, const Binding& binding) {
   for (const auto& stage : plan.stages) {
     const std::int64_t room = room_of(plan, stage);
     if (stage.program.workspace_bytes.evaluate(binding) > room) {
-      reject(
-          "a tensor that the mask or score reads is larger than the plan allows for; plan again with the largest one");
+      reject("{}a tensor that the mask or score reads is larger than the plan allows for; plan again with the largest one",
+             plan.problem.gives("key_totals") ? "'key_totals' or " : "");
     }
     for (const Step& step : stage.program.steps) {
       if (step.is_fill) check_fill(step, binding, room);
@@ -198,7 +198,7 @@ void Plan::State::load_kernels(const SearchPath& databases) {
 }
 
 std::size_t Plan::State::workspace_touched(const Tensors& tensors) const {
-  if (problem.modes().pass != Pass::backward) return callers_workspace_bytes(*this);
+  if (problem.modes().pass == Pass::forward) return callers_workspace_bytes(*this);
   const std::int64_t bytes = stages.front().program.workspace_bytes.evaluate(Binding(problem, tensors));
   return static_cast<std::size_t>(bytes + workspace_alignment);
 }

@@ -74,7 +74,7 @@ double Runner::time(const Plan& plan, int launches) {
 }
 
 Workload run_forward(const Device& device, Workload workload) {
-  if (workload.spec.definition()->modes.pass == Pass::forward) return workload;
+  if (workload.spec.definition()->modes.pass != Pass::backward) return workload;
   Runner runner(device, workload.forward());
   for (const auto& [name, result] : runner.run(runner.plan())) workload.inputs.at(name) = result;
   return workload;

@@ -108,7 +108,7 @@ Verdict Verifier::check(const HostTensors& outputs) const {
     const auto own = gradient_tolerances_.find(expected.output);
     const Deviation deviation =
         compare(expected, outputs, std::max(tolerance_, own == gradient_tolerances_.end() ? 0 : own->second));
-    if (expected.output != "lse") verdict.error = std::max(verdict.error, deviation.error);
+    if (!expected.is_logit()) verdict.error = std::max(verdict.error, deviation.error);
     if (!deviation.failure.empty() && verdict.failure.empty())
       verdict.failure =
           fmt::format("{}[{}] {}", expected.output, fmt::join(expected.position, ", "), deviation.failure);

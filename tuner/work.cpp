@@ -9,14 +9,14 @@ namespace attnjit {
 namespace {
 
 int output_dim(const Problem& problem) {
-  return problem.modes().kind == Kind::indexer ? 0 : problem.geometry.value_dim;
+  return problem.modes().kind == Kind::indexer || problem.modes().pass == Pass::weights ? 0 : problem.geometry.value_dim;
 }
 
 double bytes_of(const HostBinding& host, std::string_view name) {
   const Operand& operand = host.problem().operand(name);
   const TensorView* view = host.binding().view(name);
   auto bytes = static_cast<double>(size_of(operand.dtype));
-  for (const std::int64_t extent : view != nullptr ? view->shape : shape_of(operand, host.binding().symbols))
+  for (const std::int64_t extent : view != nullptr ? view->shape : host.binding().shape_for(operand))
     bytes *= static_cast<double>(extent);
   return bytes;
 }
@@ -63,6 +63,8 @@ Work count_work(const HostBinding& host) {
   const int depth = geometry.head_dim + geometry.pe_dim;
   const Work forward{2 * visible.pairs * (depth + output_dim(host.problem())), least_bytes(host, visible)};
   if (host.problem().modes().pass == Pass::forward) return forward;
+  if (host.problem().modes().pass == Pass::weights)
+    return {forward.flops, forward.bytes + bytes_of(host, "weights") + bytes_of(host, "key_totals")};
   // Five products, and a gradient beside each tensor.
   return {2 * forward.flops + 2 * visible.pairs * depth, 2 * forward.bytes};
 }

@@ -179,11 +179,14 @@ Interval bound_real(Op op, const Interval& x, const Interval& y) {
     case Op::exp:
     case Op::exp2:
     case Op::tanh:
+    case Op::erf:
       return approximately(apply(op, x.lo), apply(op, x.hi), x.nan);
     case Op::log:
     case Op::log2:
     case Op::sqrt:
       return approximately(apply(op, max(x.lo, 0)), apply(op, x.hi), x.nan | (x.lo < 0));
+    case Op::log1p:
+      return approximately(apply(op, max(x.lo, -1)), apply(op, x.hi), x.nan | (x.lo < -1));
     case Op::sin:
     case Op::cos:
       return approximately(x.lo.like(-1), x.lo.like(1), x.nan | is_unbounded(x));

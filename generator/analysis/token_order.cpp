@@ -167,7 +167,7 @@ class Places {
 std::vector<int> token_grid(const Problem& problem) {
   const Modes& modes = problem.modes();
   // A ring's positions reach 2^31, and places may exceed positions.
-  if (modes.kind != Kind::attention || modes.sparse || modes.q_layout != Layout::dense ||
+  if (modes.kind != Kind::attention || modes.pass == Pass::weights || modes.sparse || modes.q_layout != Layout::dense ||
       modes.kv_layout == Layout::ring || schedule({problem.definition->formulas.mask}).size() > largest_mask)
     return {};
   const Hooks hooks(problem);

@@ -10,6 +10,8 @@ const Family& blocked_family();
 const Family& streaming_family();
 /// `append`, `compressor` and `merge`.
 const Family& rowwise_family();
+/// `kind = weights`, on the scores of `blocked`.
+const Family& weights_family();
 /// The backward pass.
 const Family& wavefront_family();
 

@@ -1,6 +1,7 @@
 #include "generator/cpu/scope.h"
 
 #include "generator/cpu/numerics.h"
+#include "generator/expr/expansion.h"
 #include "support/arithmetic.h"
 #include "support/elements.h"
 #include "support/errors.h"
@@ -125,6 +126,11 @@ Value Scope::elements(Expr expr, const Value& first, int lanes) const {
 
 void Scope::hoist(const std::vector<Expr>& exprs) {
   for (const Expr node : schedule(exprs, [&](Expr known) { return values_.contains(known); })) {
+    if (const Expr formula = expansion(node)) {
+      hoist({formula});
+      bind(node, values_.at(formula));
+      continue;
+    }
     std::vector<Value> args;
     args.reserve(node->args.size());
     for (const Expr arg : node->args) args.push_back(values_.at(arg));

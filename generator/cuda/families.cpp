@@ -5,6 +5,7 @@
 #include "generator/gpu/cxx_source.h"
 #include "generator/gpu/portable.h"
 #include "generator/gpu/rowwise.h"
+#include "generator/gpu/weights.h"
 #include "support/arithmetic.h"
 
 namespace attnjit::cuda {
@@ -56,6 +57,7 @@ std::vector<const Family*> families() {
   static const MmaIndexerFamily mma_indexer(platform());
   static const gpu::IndexerFamily indexer(platform());
   static const gpu::SparsemaxFamily sparsemax(platform());
+  static const gpu::WeightsFamily weights(platform());
   static const gpu::PortableBackwardFamily portable_backward(platform());
   return {&wgmma_family(),
           &wide_wgmma_family(),
@@ -67,7 +69,7 @@ std::vector<const Family*> families() {
           &sparsemax,
           &wgmma_backward_family(),
           &mma_backward_family(),
-          &portable_backward};
+          &portable_backward, &weights};
 }
 
 }  // namespace attnjit::cuda

@@ -85,7 +85,7 @@ void add_operand_type(gpu::Source& source) {
 void add_tensor_core_names(gpu::Source& source, const TensorCoreOptions& options) {
   const Problem& problem = source.problem();
   add_operand_type(source);
-  source.add_constant("rescale_threshold", options.rescale_threshold);
+  source.add_constant("rescale_threshold", source.problem().gives("max_scores") ? 0 : options.rescale_threshold);
   source.add_constant("dequantise_batch", options.dequantise_batch);
   source.add_flag("keys_stay_e4m3", options.keys_stay_e4m3);
   source.add_flag("values_stay_e4m3", options.values_stay_e4m3);

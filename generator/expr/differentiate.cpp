@@ -57,6 +57,10 @@ std::optional<Flow> chain_rule(Expr node, std::size_t arg, const Flow& flow) {
       return always(g / x);
     case Op::log2:
       return always(g / (x * ln2));
+    case Op::log1p:
+      return always(g / (x + 1));
+    case Op::erf:
+      return always(g * (2 * std::numbers::inv_sqrtpi) * apply(Op::exp, -(x * x)));
     case Op::sqrt:
       return always(g / (node * 2));
     case Op::tanh:

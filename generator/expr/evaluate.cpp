@@ -78,6 +78,10 @@ double compute_real(Op op, double x, double y) {
       return std::floor(x);
     case Op::ceil:
       return std::ceil(x);
+    case Op::log1p:
+      return std::log1p(x);
+    case Op::erf:
+      return std::erf(x);
     default:
       fail("internal: '{}' on floats", name_of(op));
   }

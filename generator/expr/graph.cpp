@@ -83,11 +83,11 @@ std::string_view name_of(Var var) {
 }
 
 std::string_view name_of(Op op) {
-  static constexpr std::array<std::string_view, static_cast<std::size_t>(Op::ceil) + 1> names = {
+  static constexpr std::array<std::string_view, static_cast<std::size_t>(Op::erf) + 1> names = {
       "constant", "variable", "param", "load", "extent", "add",      "sub",    "mul",     "div",     "floor_div",
       "mod",      "pow",      "min",   "max",  "abs",    "bit_and",  "bit_or", "bit_xor", "bit_not", "shl",
       "shr",      "eq",       "lt",    "le",   "select", "to_float", "to_int", "exp",     "exp2",    "log",
-      "log2",     "sqrt",     "tanh",  "sin",  "cos",    "floor",    "ceil"};
+      "log2",     "sqrt",     "tanh",  "sin",  "cos",    "floor",    "ceil", "log1p", "erf"};
   return names[static_cast<std::size_t>(op)];
 }
 

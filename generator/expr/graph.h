@@ -98,6 +98,8 @@ enum class Op : std::uint8_t {
   cos,
   floor,
   ceil,
+  log1p,
+  erf,
 };
 /// Tuning databases are keyed by a digest of these names, so they never change.
 std::string_view name_of(Op op);

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "generator/expr/expansion.h"
 #include "support/arithmetic.h"
 #include "support/errors.h"
 
@@ -25,6 +26,10 @@ std::string ExprPrinter::print(Expr expr) {
   for (const Expr node : schedule({expr}, [&](Expr known) { return names_.contains(known); })) {
     if (node->op == Op::constant) {
       bind(node, literal(node));
+      continue;
+    }
+    if (const Expr formula = expansion(node)) {
+      bind(node, print(formula));
       continue;
     }
     std::vector<std::string> args;

@@ -4,6 +4,7 @@
 
 #include "generator/gpu/hooks.h"
 #include "generator/gpu/summaries.h"
+#include "generator/gpu/weights.h"
 #include "generator/kernel/order_knobs.h"
 #include "support/arithmetic.h"
 
@@ -75,6 +76,8 @@ Size AttentionSteps::add_outputs(Source& source, const Size& work_items) const {
   source.add_flag(is_indexer_ ? "has_scores" : "has_lse", problem.has(is_indexer_ ? "scores" : "lse"));
   source.add_rows(is_indexer_ ? "indices" : "out");
   source.add_rows(is_indexer_ ? "scores" : "lse");
+  source.add_flag("has_max_scores", problem.gives("max_scores"));
+  source.add_rows("max_scores", problem.gives("max_scores") ? problem.index_of("max_scores") : -1);
   if (shape_.most_blocks == 0 || shape_.draws_items) return work_items;
   source.add_size("work_items", work_items);
   source.add_memory("block_memory", block_memory_);
@@ -111,7 +114,6 @@ void AttentionSteps::add_combine_step(const Size& work_items) {
 }
 
 Program AttentionSteps::finish(const std::string& name, const AddKernel& add_kernel) {
-  const Problem& problem = context_.problem;
   const Size is_scheduled = split_.scheduled * less(0, tiling_.token_tiles);
   const Size scheduled_items = is_scheduled * split_.blocks;
   const Size items = scheduled_items + less(split_.scheduled, 1) * tiling_.row_tiles();
@@ -119,16 +121,26 @@ Program AttentionSteps::finish(const std::string& name, const AddKernel& add_ker
 
   add_summary_steps(platform_, context_);
   if (split_.enabled || shape_.draws_items) add_schedule_step(max(is_scheduled, draws_items), draws_items);
-  const auto source = begin_step(split_.scheduled);
+  const auto source = begin_scoring();
   source->add_size("draws_items", draws_items);
-  for (const char* input : {"q", "q_pe", "k", "k_pe"}) source->add_rows(input);
-  source->add_rows("v", problem.index_of(problem.has("v") ? "v" : "k"));
   const Size grid = add_outputs(*source, items);
   add_kernel(*source);
   context_.program.steps.push_back(source->finish(name, shape_.draws_items ? min(grid, shape_.most_blocks) : grid,
                                                   shape_.threads, shape_.shared_bytes));
   context_.program.steps.back().allows_pdl = context_.target.compute_capability >= 90;
   if (split_.enabled) add_combine_step(scheduled_items);
+  return take_program();
+}
+
+std::unique_ptr<Source> AttentionSteps::begin_scoring() const {
+  const Problem& problem = context_.problem;
+  auto source = begin_step(split_.scheduled);
+  for (const char* input : {"q", "q_pe", "k", "k_pe"}) source->add_rows(input);
+  source->add_rows("v", problem.index_of(problem.has("v") ? "v" : "k"));
+  return source;
+}
+
+Program AttentionSteps::take_program() {
   context_.program.workspace_bytes = max(context_.program.workspace_bytes, platform_.least_workspace_bytes);
   return std::move(context_.program);
 }
@@ -146,7 +158,8 @@ TileExtents AttentionFamily::tile(const Request& request, const Config& config) 
 Program AttentionFamily::build(const Request& request, const Config& config) const {
   AttentionSteps steps(*platform_, request, config, shape(request, config));
   add_first_steps(steps, config);
-  return steps.finish(entry_point(), [&](Source& source) { add_kernel(source, request, config); });
+  const auto add = [&](Source& source) { add_kernel(source, request, config); };
+  return pass() == Pass::weights ? build_weights(steps, request, entry_point(), add) : steps.finish(entry_point(), add);
 }
 
 bool has_one_token(const Request& request) {

@@ -28,10 +28,16 @@ class AttentionSteps {
   AttentionSteps(const Platform& platform, const Request& request, const Config& config, const AttentionShape& shape);
 
   Context& context() { return context_; }
+  const Platform& platform() const { return platform_; }
+  const AttentionShape& shape() const { return shape_; }
+  const Tiling& tiling() const { return tiling_; }
   /// Adds a step of a block for each whole tile, which has the hooks and the work distribution but no rows.
   void add_tile_step(const std::string& name, const AddKernel& add_kernel);
   /// Adds the rest. `add_kernel` adds the constants and the skeleton whose entry point is `name`.
   Program finish(const std::string& name, const AddKernel& add_kernel);
+  /// For a caller that adds the rest itself: a step with the hooks, the work distribution and the inputs' rows.
+  std::unique_ptr<Source> begin_scoring() const;
+  Program take_program();
 
  private:
   std::unique_ptr<Source> begin_step(const Size& is_scheduled) const;

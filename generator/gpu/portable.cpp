@@ -97,7 +97,7 @@ AttentionShape SparsemaxFamily::shape(const Request& request, const Config& conf
 }
 
 void SparsemaxFamily::add_kernel(Source& source, const Request& request, const Config& config) const {
-  for (const char* name : {"chunk_heads", "resident_heads"})
+  for (const char* name : {"chunk_rows", "resident_rows"})
     source.add_constant(name, shape(request, config).rows.heads);
   source.include("gpu/attention/sparsemax.h");
 }
@@ -136,8 +136,8 @@ std::int64_t IndexerFamily::score_bytes(const Geometry& geometry, int /*keys*/, 
 
 void IndexerFamily::add_kernel(Source& source, const Request& request, const Config& config) const {
   const Geometry& geometry = request.problem.geometry;
-  source.add_constant("chunk_heads", chunk_heads(geometry));
-  source.add_constant("resident_heads",
+  source.add_constant("chunk_rows", chunk_heads(geometry));
+  source.add_constant("resident_rows",
                       resident_heads(geometry, RankMemory(request, shape(request, config).threads).room));
   source.include("gpu/kinds/indexer_f32.h");
 }

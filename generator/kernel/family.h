@@ -51,7 +51,7 @@ class Family {
   virtual ~Family() = default;
 
   virtual std::string_view name() const = 0;
-  /// It is asked about no problem of the other pass.
+  /// It is asked about no problem of another pass.
   virtual Pass pass() const { return Pass::forward; }
   virtual std::string objection(const Request& request) const = 0;
   virtual std::vector<Knob> knobs(const Request& request) const = 0;

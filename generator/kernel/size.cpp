@@ -76,7 +76,7 @@ std::string Size::describe(const Problem& problem) const {
 std::string Size::describe(const Problem& problem, std::size_t& next) const {
   static constexpr std::array kinds = {"", "", "extent", "stride", "add", "mul", "div", "min", "max", "less"};
   static constexpr std::array symbols = {"batch", "q_tokens",   "kv_tokens", "pages", "table",
-                                         "list",  "least_span", "most_span", "round"};
+                                         "list",  "least_span", "most_span", "round", "keys"};
   const Term& term = terms_[next++];
   const char* function = kinds[static_cast<std::size_t>(term.kind)];
   if (term.kind == Kind::constant) return std::to_string(term.value);

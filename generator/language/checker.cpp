@@ -78,6 +78,7 @@ class Checker {
     settle_dropout();
     check_combinations();
     if (definition_->modes.pass == Pass::backward) check_differentiable();
+    if (definition_->modes.pass == Pass::weights) forget_values();
   }
 
  private:
@@ -273,6 +274,12 @@ class Checker {
                 "the spec's own 'dropout_seed' hides the setting that 'dropout' needs; rename it, as in "
                 "'param seed: int' and 'dropout_seed = seed'");
     }
+  }
+
+  void forget_values() {
+    definition_->modes.value_is_key = false;
+    definition_->modes.v_dtype.reset();
+    definition_->formulas.v_scale = definition_->formulas.out_scale = definition_->graph.real(1);
   }
 
   void check_differentiable() const {

@@ -13,8 +13,8 @@
 namespace attnjit {
 
 enum class Kind : std::uint8_t { attention, indexer, compressor, merge, append };
-/// `kind = backward` is the backward pass of `Kind::attention`, so that all which describes attention serves both.
-enum class Pass : std::uint8_t { forward, backward };
+/// `kind = backward` and `kind = weights` are passes of `Kind::attention`: all that describes attention serves them.
+enum class Pass : std::uint8_t { forward, backward, weights };
 enum class Layout : std::uint8_t { dense, ragged, paged, ring };
 enum class Normalize : std::uint8_t { softmax, sparsemax, none };
 enum class Rope : std::uint8_t { none, half, interleaved };
@@ -36,6 +36,9 @@ struct Modes {
   bool sparse = false;
   bool overlap = false;
   bool absmax_scales = false;  ///< append_scales = absmax
+
+  /// Whether there is a tensor `v`.
+  bool has_values() const { return !value_is_key && kind != Kind::indexer && pass != Pass::weights; }
 };
 
 /// The settings whose values are expressions. `sink`, `q_norm` and `k_norm` may be null, and so is a `dropout` of 0.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <numbers>
+#include <ranges>
 #include <utility>
 
 #include "generator/expr/operators.h"
@@ -51,7 +53,7 @@ bool is_literal(std::string_view name) {
 }  // namespace
 
 bool Elaborator::is_reserved(std::string_view name) {
-  return is_literal(name) || find_variable(name) || is_builtin_function(name);
+  return is_literal(name) || find_variable(name) || is_reserved_function(name);
 }
 
 void Elaborator::declare_value(std::string_view name, Expr value) { declared_[name] = {.value = value}; }
@@ -102,6 +104,7 @@ Expr Elaborator::dispatch(const Syntax& syntax, const Arguments& arguments) {
     return graph_->integer(int32_min);
   }
   check_name(syntax, arguments);
+  if (syntax.kind == Syntax::Kind::reduction) return reduce(syntax, arguments);
   std::vector<Expr> operands = visit_operands(syntax, arguments);
   switch (syntax.kind) {
     case Syntax::Kind::number:
@@ -118,8 +121,7 @@ Expr Elaborator::dispatch(const Syntax& syntax, const Arguments& arguments) {
       return apply_unary(token, operands[0]);
     case Syntax::Kind::conditional:
       return apply_conditional(syntax.operands[1].where(), operands[1], operands[0], operands[2]);
-    case Syntax::Kind::chain:
-    case Syntax::Kind::comparison:
+    default:
       break;
   }
   Expr result = syntax.kind == Syntax::Kind::chain ? operands[0] : graph_->boolean(true);
@@ -133,9 +135,34 @@ Expr Elaborator::dispatch(const Syntax& syntax, const Arguments& arguments) {
   return result;
 }
 
+/// Unrolled, so that bounds and derivatives are those of the terms.
+Expr Elaborator::reduce(const Syntax& syntax, const Arguments& arguments) {
+  std::vector<std::int64_t> range;
+  for (const Syntax& operand : syntax.operands | std::views::drop(1)) {
+    const Expr limit = visit(operand, arguments);
+    if (limit->type != Type::integer || !limit.constant())
+      reject_at(operand.where(), "'range' takes constant ints; write a number or a 'const'");
+    range.push_back(static_cast<std::int64_t>(limit->value));
+  }
+  if (range.empty() || range.size() > 3)
+    reject_at(syntax.where(), fmt::format("'range' takes 1 to 3 arguments, but got {}", range.size()));
+  if (range.size() == 1) range.insert(range.begin(), 0);
+  const std::int64_t step = range.size() == 3 ? range[2] : 1;
+  if (step == 0) reject_at(syntax.operands.back().where(), "the step of 'range' cannot be 0");
+  Arguments inner = arguments;
+  steps_ += inner.size();
+  Expr result = empty_reduction(syntax.token, *graph_);
+  for (std::int64_t i = range[0]; step > 0 ? i < range[1] : i > range[1]; i += step) {
+    inner[syntax.operators[0].text] = graph_->integer(static_cast<double>(i));
+    result = apply_reduction(syntax.token, result, visit(syntax.operands[0], inner));
+  }
+  return result;
+}
+
 Expr Elaborator::value_of(const Token& name, const Arguments& arguments) {
   if (const auto argument = arguments.find(name.text); argument != arguments.end()) return argument->second;
   if (name.text == "inf") return graph_->real(infinity);
+  if (name.text == "pi" && !is_declared("pi")) return graph_->real(std::numbers::pi);
   if (is_literal(name.text)) return graph_->boolean(lowercase(name.text) == "true");
   const auto variable = find_variable(name.text);
   const Expr value = variable ? graph_->variable(*variable) : declared_.at(name.text).value;
@@ -194,7 +221,9 @@ void Elaborator::check_name(const Syntax& syntax, const Arguments& arguments) co
     if (declared->second.tensor >= 0) proper = Syntax::Kind::index;
   } else if (is_builtin_function(name)) {
     proper = Syntax::Kind::call;
-  } else if (!is_reserved(name)) {
+  } else if (is_reduction(name)) {
+    proper = Syntax::Kind::reduction;
+  } else if (!is_reserved(name) && name != "pi") {
     if (find_setting(name) != nullptr) {
       reject_at(syntax.token.where,
                 fmt::format("'{}' is a setting, and cannot be read; share its value through a 'let'", name));
@@ -203,6 +232,10 @@ void Elaborator::check_name(const Syntax& syntax, const Arguments& arguments) co
               fmt::format("unknown name '{:.80}'{}", name, suggestion(name, names_for(syntax.kind, arguments))));
   }
   if (proper == syntax.kind) return;
+  if (proper == Syntax::Kind::reduction)
+    reject_at(syntax.token.where, fmt::format("'{0}' runs over a range; write {0}(... for i in range(4))", name));
+  if (syntax.kind == Syntax::Kind::reduction)
+    reject_at(syntax.token.where, "only the built-in 'any', 'all' and 'sum' take '... for i in range(...)'");
   if (proper == Syntax::Kind::call)
     reject_at(syntax.token.where, fmt::format("'{0}' is a function; call it as {0}(...)", name));
   if (proper == Syntax::Kind::index)
@@ -213,11 +246,12 @@ void Elaborator::check_name(const Syntax& syntax, const Arguments& arguments) co
 
 std::vector<std::string> Elaborator::names_for(Syntax::Kind use, const Arguments& arguments) const {
   std::vector<std::string> names = use == Syntax::Kind::call ? builtin_function_names() : std::vector<std::string>();
+  if (use == Syntax::Kind::reduction) return {"any", "all", "sum"};
   for (const auto& entry : declared_) names.emplace_back(entry.first);
   if (use != Syntax::Kind::name) return names;
   for (const auto& entry : arguments) names.emplace_back(entry.first);
   for (int index = 0; index <= static_cast<int>(Var::d); ++index) names.emplace_back(name_of(static_cast<Var>(index)));
-  names.insert(names.end(), {"true", "false", "inf"});
+  names.insert(names.end(), {"true", "false", "inf", "pi"});
   return names;
 }
 
@@ -227,7 +261,14 @@ void Elaborator::check_body(const Syntax& syntax, const Arguments& arguments, st
     reject_at(syntax.token.where, fmt::format("'{}' uses itself, but functions allow no recursion", function));
   }
   check_name(syntax, arguments);
-  for (const Syntax& operand : syntax.operands) check_body(operand, arguments, function);
+  const bool has_counter = syntax.kind == Syntax::Kind::reduction;
+  if (has_counter) {
+    Arguments inner = arguments;
+    inner.emplace(syntax.operators[0].text, Expr());
+    check_body(syntax.operands[0], inner, function);
+  }
+  for (const Syntax& operand : syntax.operands | std::views::drop(has_counter ? 1 : 0))
+    check_body(operand, arguments, function);
 }
 
 void Elaborator::check_scope(const Token& name, Expr value) const {

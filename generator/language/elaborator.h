@@ -45,6 +45,7 @@ class Elaborator {
   Expr visit(const Syntax& syntax, const Arguments& arguments);
   Expr dispatch(const Syntax& syntax, const Arguments& arguments);
   std::vector<Expr> visit_operands(const Syntax& syntax, const Arguments& arguments);
+  Expr reduce(const Syntax& syntax, const Arguments& arguments);
   Expr value_of(const Token& name, const Arguments& arguments);
   Expr call(const Token& name, const std::vector<Expr>& args);
   Expr read_tensor(const Syntax& syntax, std::vector<Expr> indices);

@@ -45,6 +45,8 @@ Expr divide(const Token& sign, Expr x, Expr y) {
 struct Builtin {
   std::size_t arguments;  ///< Zero for two or more.
   Expr (*apply)(const std::vector<Expr>&);
+  /// If not, a spec may declare this name, which hides the function. So adding such a function breaks no spec.
+  bool reserved = true;
 };
 
 template <Op Function>
@@ -63,6 +65,9 @@ Expr fold(const std::vector<Expr>& args) {
 }
 
 Expr reciprocal(Expr x) { return x.like(1) / x; }
+
+/// From 20 on, it rounds to `x`.
+Expr softplus(Expr x) { return select(x > 20, x, apply(Op::log1p, apply(Op::exp, x))); }
 
 const std::map<std::string_view, Builtin>& builtins() {
   using Args = const std::vector<Expr>&;
@@ -85,6 +90,12 @@ const std::map<std::string_view, Builtin>& builtins() {
       {"ceil", {1, on_real<Op::ceil>}},
       {"float", {1, [](Args x) { return as_real(x[0]); }}},
       {"int", {1, [](Args x) { return x[0]->type == Type::real ? apply(Op::to_int, x[0]) : x[0]; }}},
+      // A tie gives the gradient to the first argument, so there is none at 0.
+      {"relu", {1, [](Args x) { return max(x[0].like(0), x[0]); }, false}},
+      {"softplus", {1, [](Args x) { return softplus(as_real(x[0])); }, false}},
+      {"log1p", {1, on_real<Op::log1p>, false}},
+      {"erf", {1, on_real<Op::erf>, false}},
+      {"where", {3, nullptr, false}},
   };
   return table;
 }
@@ -146,6 +157,8 @@ std::vector<std::string> builtin_function_names() {
 
 bool is_builtin_function(std::string_view name) { return builtins().contains(name); }
 
+bool is_reserved_function(std::string_view name) { return is_builtin_function(name) && builtins().at(name).reserved; }
+
 Expr apply_builtin(const Token& name, std::vector<Expr> args) {
   const Builtin& builtin = builtins().at(name.text);
   if (builtin.arguments == 0 ? args.size() < 2 : args.size() != builtin.arguments) {
@@ -153,10 +166,29 @@ Expr apply_builtin(const Token& name, std::vector<Expr> args) {
     reject_at(name.where, fmt::format("'{}' takes {} argument{}, but got {}", name.text, wanted,
                                       builtin.arguments == 1 ? "" : "s", args.size()));
   }
+  if (name.text == "where") {
+    require_condition(name.where, args[0], "the first argument of 'where'");
+    return apply_conditional(name.where, args[0], args[1], args[2]);
+  }
   Type type = Type::integer;
   for (const Expr arg : args) type = std::max(type, arg->type);
   for (Expr& arg : args) arg = promote(arg, type);
   return builtin.apply(args);
+}
+
+bool is_reduction(std::string_view name) { return name == "any" || name == "all" || name == "sum"; }
+
+Expr empty_reduction(const Token& name, Graph& graph) {
+  return name.text == "sum" ? graph.integer(0) : graph.boolean(name.text == "all");
+}
+
+Expr apply_reduction(const Token& name, Expr so_far, Expr term) {
+  if (name.text == "sum") {
+    term = promote(term, so_far->type);
+    return so_far.is(0) ? term : promote(so_far, term->type) + term;
+  }
+  require_condition(name.where, term, fmt::format("each term of '{}'", name.text));
+  return name.text == "all" ? so_far & term : so_far | term;
 }
 
 }  // namespace attnjit

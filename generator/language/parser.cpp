@@ -186,9 +186,39 @@ class Parser {
     }
     if (peek().kind == Token::Kind::integer || peek().kind == Token::Kind::real) return {Syntax::Kind::number, take()};
     const Token& word = name("a value");
-    if (accept("(")) return {Syntax::Kind::call, word, list(")", [&] { return expression(); })};
+    if (accept("(")) return call(word);
     if (accept("[")) return {Syntax::Kind::index, word, list("]", [&] { return expression(); })};
     return {Syntax::Kind::name, word};
+  }
+
+  Syntax call(const Token& function) {
+    if (accept(")")) return {Syntax::Kind::call, function};
+    Syntax result = around(Syntax::Kind::call, function, expression());
+    if (peek().text == "for") return reduction(std::move(result));
+    if (!peek().is(")") && !accept(",")) expected("',' or ')'");
+    add_arguments(result);
+    return result;
+  }
+
+  void add_arguments(Syntax& call) {
+    for (Syntax& argument : list(")", [&] { return expression(); })) call.operands.push_back(std::move(argument));
+  }
+
+  /// What follows the term in `sum(term for i in range(...))`. Elsewhere these words are ordinary names.
+  Syntax reduction(Syntax result) {
+    const auto expect_word = [&](std::string_view word) {
+      if (peek().text != word) expected(fmt::format("'{}', as in 'for i in range(4)'", word));
+      ++next_;
+    };
+    result.kind = Syntax::Kind::reduction;
+    expect_word("for");
+    result.operators.push_back(name("a name"));
+    expect_word("in");
+    expect_word("range");
+    expect("(");
+    add_arguments(result);
+    expect(")");
+    return result;
   }
 
   std::vector<Token> tokens_;

@@ -12,12 +12,13 @@ inline constexpr int max_nesting = 200;
 
 /// An expression as written. Operators of one precedence form a flat chain, so a long sum is not a deep tree.
 struct Syntax {
-  enum class Kind : std::uint8_t { number, name, call, index, unary, chain, comparison, conditional };
+  enum class Kind : std::uint8_t { number, name, call, index, unary, chain, comparison, conditional, reduction };
 
   Kind kind = Kind::number;
   Token token{};                   ///< The literal, the name, or the first operator.
-  std::vector<Syntax> operands{};  ///< Of a conditional: value, condition, alternative.
-  std::vector<Token> operators{};  ///< Between the operands of a chain or comparison.
+  /// Of a conditional: value, condition, alternative. Of a reduction: term, then the arguments of `range`.
+  std::vector<Syntax> operands{};
+  std::vector<Token> operators{};  ///< Between the operands of a chain or comparison. Of a reduction: its counter.
 
   /// Where the expression starts.
   Location where() const;

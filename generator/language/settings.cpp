@@ -26,11 +26,12 @@ void assign_format(Modes& modes, int word) {
   ((modes.*Fields = word == 0 ? std::nullopt : std::optional(static_cast<Format>(word - 1))), ...);
 }
 
-constexpr int backward_word = static_cast<int>(Kind::append) + 1;
+/// The words for attention's other passes follow those for the kinds.
+constexpr int last_kind = static_cast<int>(Kind::append);
 
 void assign_kind(Modes& modes, int word) {
-  modes.kind = word == backward_word ? Kind::attention : static_cast<Kind>(word);
-  modes.pass = word == backward_word ? Pass::backward : Pass::forward;
+  modes.kind = word > last_kind ? Kind::attention : static_cast<Kind>(word);
+  modes.pass = static_cast<Pass>(std::max(word - last_kind, 0));
 }
 
 Setting word(std::string_view name, unsigned kinds, std::string_view words, void (*choose)(Modes&, int)) {
@@ -58,7 +59,7 @@ std::vector<Setting> make_settings() {
   constexpr Uses element = scope::anywhere | uses(Var::d);
   constexpr Uses stored = element | uses(Var::kv_h, Var::slot);
   return {
-      word("kind", every_kind, "attention indexer compressor merge append backward", assign_kind),
+      word("kind", every_kind, "attention indexer compressor merge append backward weights", assign_kind),
       word("dtype", every_kind, "f32 f16 bf16",
            [](Modes& modes, int word) { modes.dtype = static_cast<Format>(word); }),
       word("kv_dtype", scoring, cache_formats, assign_format<&Modes::k_dtype, &Modes::v_dtype>),
@@ -143,8 +144,11 @@ bool is_tensor_of(Kind kind, std::string_view name) {
 }
 
 std::string_view name_of(Kind kind) { return word_of("kind", static_cast<int>(kind)); }
+std::string_view name_of(Pass pass) {
+  return pass == Pass::forward ? name_of(Kind::attention) : word_of("kind", last_kind + static_cast<int>(pass));
+}
 std::string_view kind_name(const Modes& modes) {
-  return modes.pass == Pass::backward ? word_of("kind", backward_word) : name_of(modes.kind);
+  return modes.pass == Pass::forward ? name_of(modes.kind) : name_of(modes.pass);
 }
 std::string_view name_of(Layout layout) { return word_of("kv_layout", static_cast<int>(layout)); }
 std::string_view name_of(Format format) { return word_of("kv_dtype", static_cast<int>(format) + 1); }

@@ -52,6 +52,8 @@ std::string canonical_word(const Setting& setting, std::string_view word);
 bool is_tensor_of(Kind kind, std::string_view name);
 
 std::string_view name_of(Kind kind);
+/// The `kind` that asks for this pass of attention.
+std::string_view name_of(Pass pass);
 /// As a spec writes it, the pass included.
 std::string_view kind_name(const Modes& modes);
 std::string_view name_of(Layout layout);

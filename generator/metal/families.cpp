@@ -4,6 +4,7 @@
 #include "generator/gpu/cxx_source.h"
 #include "generator/gpu/rowwise.h"
 #include "generator/gpu/skeletons.h"
+#include "generator/gpu/weights.h"
 
 namespace attnjit::metal {
 
@@ -18,10 +19,11 @@ const gpu::Platform& platform() {
 
 std::vector<const Family*> families() {
   static const gpu::RowwiseFamily rowwise(platform(), {"simds", {4, 2}, 8}, platform().warp_size);
+  static const gpu::WeightsFamily weights(platform());
   static const gpu::PortableBackwardFamily portable_backward(platform());
   return {&tensor_family(),   &simdgroup_family(),          &vector_family(),
           &portable_family(), &sparsemax_family(),          &indexer_family(),
-          &rowwise,           &simdgroup_backward_family(), &portable_backward};
+          &rowwise,           &simdgroup_backward_family(), &portable_backward, &weights};
 }
 
 std::string fill_source() {

@@ -154,7 +154,14 @@ const TensorView* Binding::view(std::string_view name) const {
 }
 
 Dims Binding::shape_for(const Operand& output) const {
-  return output.gradient_of >= 0 ? view(output.gradient_of)->shape : shape_of(output, symbols);
+  if (output.gradient_of >= 0) return view(output.gradient_of)->shape;
+  Symbols settled = symbols;
+  settled[Symbol::keys] = output_keys();
+  return shape_of(output, settled);
+}
+
+std::int64_t Binding::output_keys() const {
+  return symbols[Symbol::keys] == Symbols::unknown ? sizes().kv_len : symbols[Symbol::keys];
 }
 
 Sizes Binding::sizes() const {

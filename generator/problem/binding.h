@@ -30,6 +30,8 @@ class Binding {
   double param(int index) const { return params_[static_cast<std::size_t>(index)]; }
   /// The shape that an output must have.
   Dims shape_for(const Operand& output) const;
+  /// Of `weights` and `key_totals`. Unless one was given, as many as the cache can hold of a sequence.
+  std::int64_t output_keys() const;
   /// What the shapes show. `kv_len` is the most keys that one sequence has room for.
   Sizes sizes() const;
 

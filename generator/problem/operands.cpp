@@ -137,7 +137,6 @@ class OperandList {
   Axis head_dim() const { return fixed("head_dim", geometry_.head_dim, Role::element); }
   Axis value_dim() const { return fixed("value_dim", geometry_.value_dim, Role::element); }
   Axis pe_dim() const { return fixed("pe_dim", geometry_.pe_dim, Role::element); }
-  bool has_values() const { return !modes_.value_is_key && modes_.kind != Kind::indexer; }
 
   void add_caches(Use use) {
     const auto add_cache = [&](const char* name, Format format, Axis last) {
@@ -146,7 +145,7 @@ class OperandList {
       add(name, format, cache_axes(kv_heads(), last), use);
     };
     add_cache("k", signature_.k_format, head_dim());
-    if (has_values()) add_cache("v", signature_.v_format, value_dim());
+    if (modes_.has_values()) add_cache("v", signature_.v_format, value_dim());
     if (geometry_.pe_dim > 0) add("k_pe", signature_.dtype, cache_axes(or_one(kv_heads()), pe_dim()), use);
   }
 
@@ -178,7 +177,21 @@ class OperandList {
     }
     list.insert(list.end(), {or_one(kv_heads()), varying("n", Symbol::list)});
     if (modes_.sparse) add_index("indices", list);
-    if (modes_.pass == Pass::forward) add_results("", Use::output, true);
+    if (modes_.pass == Pass::weights) add_weights();
+    if (modes_.pass != Pass::forward) return;
+    add_results("", Use::output, true);
+    // A spec's own tensor of that name hides it.
+    if (modes_.normalize != Normalize::softmax || std::ranges::count(operands_, "max_scores", &Operand::name) > 0)
+      return;
+    Operand& max_scores = add("max_scores", Format::f32, query_axes(std::nullopt), Use::output);
+    max_scores.optional = max_scores.on_request = true;
+  }
+
+  void add_weights() {
+    const Axis keys = varying("keys", Symbol::keys);
+    add("weights", signature_.out_format, query_axes(keys), Use::output).optional = true;
+    add("key_totals", Format::f32, {batch, fixed("heads", geometry_.heads, Role::head), keys}, Use::output).optional =
+        true;
   }
 
   void add_results(const std::string& prefix, Use use, bool is_lse_optional) {
@@ -235,7 +248,7 @@ class OperandList {
 
   void add_append() {
     add("k_new", signature_.dtype, {tokens, kv_heads(), head_dim()});
-    if (has_values()) add("v_new", signature_.dtype, {tokens, kv_heads(), value_dim()});
+    if (modes_.has_values()) add("v_new", signature_.dtype, {tokens, kv_heads(), value_dim()});
     if (geometry_.pe_dim > 0) add("k_pe_new", signature_.dtype, {tokens, or_one(kv_heads()), pe_dim()});
     add_index("slots", {tokens});
     if (modes_.rope != Rope::none) add_index("positions", {tokens});

@@ -23,6 +23,7 @@ enum class Symbol : std::uint8_t {
   least_span,
   most_span,
   round,        ///< Of a step that runs several times.
+  keys,         ///< The last axis of `weights` and `key_totals`.
   first_inner,  ///< This and the next five are the middle axes of `outs`.
 };
 
@@ -65,6 +66,7 @@ struct Operand {
   std::vector<Axis> axes;
   Use use = Use::input;
   bool optional = false;
+  bool on_request = false;  ///< It can slow a kernel, so "every output" leaves it out.
   int gradient_of = -1;  ///< Of a gradient: the operand whose type and shape it has.
   // Of the tensor that was planned for:
   bool present = false;

@@ -23,10 +23,14 @@ struct Problem : Signature {
   const Operand& operand(int index) const { return operands[static_cast<std::size_t>(index)]; }
   const Operand& operand(std::string_view name) const { return operands.at(static_cast<std::size_t>(index_of(name))); }
   bool has(std::string_view name) const { return index_of(name) >= 0 && operand(name).present; }
+  /// Whether it is an output that was asked for, and not a tensor of the spec's own.
+  bool gives(std::string_view name) const { return has(name) && operand(name).use == Operand::Use::output; }
   /// Whether the caller could ask for this output: a gradient needs its tensor.
   bool can_give(const Operand& output) const {
     return output.use == Operand::Use::output && (output.gradient_of < 0 || operand(output.gradient_of).present);
   }
+  /// Whether it is among "every output", which the command line writes and the tuner times.
+  bool usually_gives(const Operand& output) const { return can_give(output) && !output.on_request; }
   /// Whether `compute = e4m3` applies, and lets a back end round the queries and the weights to that type.
   bool may_compute_in_e4m3() const {
     return modes().compute_e4m3 && k_format == Format::e4m3 && modes().kind == Kind::attention &&

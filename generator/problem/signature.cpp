@@ -80,7 +80,7 @@ void check_geometry(const Modes& modes, const Signature& signature) {
     }
   };
   check_blocks(signature.k_format, "head_dim", geometry.head_dim);
-  if (!modes.value_is_key && modes.kind != Kind::indexer)
+  if (modes.has_values())
     check_blocks(signature.v_format, "value_dim", geometry.value_dim);
 }
 
@@ -174,7 +174,7 @@ Signature infer_signature(const Definition& definition, const Tensors& tensors) 
   KnownDims known = {{"head_dim", from_end(lead, 1)}, {"kv_heads", from_end(k, head_axis)}};
   if (!append) known.emplace("heads", from_end(lead, head_axis));
   if (modes.kv_layout == Layout::paged) known.emplace("page_size", from_end(k, modes.heads_first ? 2 : 3));
-  if (!modes.value_is_key && modes.kind != Kind::indexer) {
+  if (modes.has_values()) {
     known.emplace("value_dim", values_in_row(required(tensors, "v", cache_rank, cache_rank), modes.v_dtype));
   }
   Signature signature = make_signature(definition, format_of(name, lead, modes.dtype), known);

@@ -19,6 +19,7 @@ const Family& streaming_family();
 const Family& indexer_family();
 /// Several sweeps over the keys, none of which stores a score.
 const Family& sparsemax_family();
+const Family& weights_family();
 /// `append`, `compressor` and `merge`.
 const Family& rowwise_family();
 /// `portable_backward`, within a browser's limits.

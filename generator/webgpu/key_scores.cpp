@@ -1,4 +1,4 @@
-// The families whose threads each score one key of a tile: `indexer` and `sparsemax`.
+// The families whose threads each score one key of a tile: `indexer`, `sparsemax` and `weights`.
 
 #include <algorithm>
 
@@ -87,17 +87,37 @@ class IndexerFamily final : public AttentionFamily {
   }
 };
 
-class SparsemaxFamily final : public AttentionFamily {
+/// For the skeletons on sweeps.wgsl.
+class SweepingFamily : public AttentionFamily {
  public:
-  std::string_view name() const override { return "sparsemax"; }
-
-  std::string objection(const Request& request) const override { return sparsemax_objection(request.problem); }
-
-  std::vector<Knob> knobs(const Request& request) const override {
+  std::vector<Knob> knobs(const Request& request) const final {
     std::vector<Knob> knobs = common_knobs(request, gpu::unsplit_knobs(), false);
     knobs.push_back({"tile_k", {128, 64, 256}, 256, 8});
     return knobs;
   }
+
+  double cost(const Request& request, const Config& config) const final { return portability_penalty(request, config); }
+
+ private:
+  static constexpr int rows = 4;
+
+  virtual std::string_view skeleton() const = 0;
+
+  gpu::AttentionShape shape(const Request& request, const Config& config) const final {
+    const int threads = config["tile_k"];
+    return KeyScores(request.problem, rows).shape(row_tile(request.problem, rows), threads, 2 * threads * 16);
+  }
+
+  void add_kernel(gpu::Source& source, const Request& request, const Config& /*config*/) const final {
+    KeyScores(request.problem, rows).add(source);
+    source.include(skeleton());
+  }
+};
+
+class SparsemaxFamily final : public SweepingFamily {
+ public:
+  std::string_view name() const override { return "sparsemax"; }
+  std::string objection(const Request& request) const override { return sparsemax_objection(request.problem); }
 
   std::string config_objection(const Request& request, const Config& config) const override {
     const int columns = value_chunks(request.problem);
@@ -105,28 +125,30 @@ class SparsemaxFamily final : public AttentionFamily {
     return AttentionFamily::config_objection(request, config);
   }
 
-  double cost(const Request& request, const Config& config) const override {
-    return portability_penalty(request, config);
-  }
+ private:
+  std::string_view skeleton() const override { return "webgpu/attention/sparsemax.wgsl"; }
+};
+
+class WeightsFamily final : public SweepingFamily {
+ public:
+  std::string_view name() const override { return "weights"; }
+  Pass pass() const override { return Pass::weights; }
+  std::string objection(const Request& /*request*/) const override { return {}; }
 
  private:
-  static constexpr int rows = 4;
-
-  gpu::AttentionShape shape(const Request& request, const Config& config) const override {
-    const int threads = config["tile_k"];
-    return KeyScores(request.problem, rows).shape(row_tile(request.problem, rows), threads, 2 * threads * 16);
-  }
-
-  void add_kernel(gpu::Source& source, const Request& request, const Config& /*config*/) const override {
-    KeyScores(request.problem, rows).add(source);
-    source.include("webgpu/attention/sparsemax.wgsl");
-  }
+  std::string_view skeleton() const override { return "webgpu/kinds/weights.wgsl"; }
+  std::string entry_point() const override { return "weigh_rows"; }
 };
 
 }  // namespace
 
 const Family& indexer_family() {
   static const IndexerFamily family;
+  return family;
+}
+
+const Family& weights_family() {
+  static const WeightsFamily family;
   return family;
 }
 

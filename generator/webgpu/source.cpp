@@ -69,8 +69,8 @@ void Source::add_rows(std::string_view name, int index) {
                     {"is_half_vector", fmt::to_string(vector && bytes == 2)},
                     {"is_byte_vector", fmt::to_string(vector && bytes == 1)}});
   add_row_offset(name, operand, access);
-  if (operand.has_rows() || output)
-    add_access(!output ? "load" : operand.has_rows() ? "store" : "store_word", variables);
+  if (output && !vector) add_access("store_element", variables);
+  if (operand.has_rows()) add_access(output ? "store" : "load", variables);
 }
 
 Variables Source::add_bit_store(int tensor) {

@@ -20,7 +20,7 @@ Sizes or_else(const Sizes& given, const Sizes& shown) {
 }
 
 std::vector<Phase> phases_of(const Plan::State& plan, const Sizes& typical, const Restriction& restriction) {
-  if (plan.problem.modes().pass == Pass::backward) return {Phase::prefill};
+  if (plan.problem.modes().pass != Pass::forward) return {Phase::prefill};
   // A forced kernel takes every sequence. Typical sizes must not decide a deterministic one.
   if (!restriction.empty()) return {plan.device->deterministic ? Phase::prefill : phase_of(plan.problem, typical)};
   if (plan.largest.query_tokens <= most_decode_tokens(plan.problem)) return {Phase::decode};
@@ -62,6 +62,7 @@ void lay_out_workspace(Plan::State& plan, Tensors tensors, const Sizes& asked) {
   binding.symbols[Symbol::batch] = plan.largest.batch;
   binding.symbols[Symbol::q_tokens] = plan.largest.query_tokens;
   if (plan.problem.modes().pass == Pass::backward) binding.symbols[Symbol::kv_tokens] = plan.largest.kv_len;
+  binding.symbols[Symbol::keys] = std::max(binding.output_keys(), asked.kv_len);
   if (const int page_size = plan.problem.geometry.page_size; page_size > 0) {
     const std::int64_t entries =
         ceil_div(asked.kv_len, page_size) * (plan.problem.flat_page_table ? plan.largest.batch : 1);
@@ -85,6 +86,8 @@ Plan Device::plan(const Spec& spec, const Tensors& tensors, const PlanOptions& o
       std::make_shared<Plan::State>(Plan::State{state_, Problem(spec.definition(), tensors, target.row_alignment)});
   const Problem& problem = plan->problem;
   check_params(*problem.definition, options.params);
+  if (problem.modes().pass == Pass::weights && !problem.gives("weights") && !problem.gives("key_totals"))
+    reject("kind = weights needs one of its outputs, 'weights' and 'key_totals', among the tensors");
   const Sizes shown = Binding(problem, tensors, Binding::Outputs::may_be_absent).sizes();
   plan->largest = or_else(options.largest, shown);
   const Sizes typical = or_else(options.typical, shown);

@@ -47,8 +47,7 @@ struct TokenTile {
   int first_query;  // Negative in a gap before the first sequence.
 };
 
-INLINE TokenTile find_token_tile(CONSTANT Arguments& arguments, int index) {
-  const TilePlace place = locate_tile<tile_tokens>(arguments, index);
+INLINE TokenTile find_token_tile(CONSTANT Arguments& arguments, TilePlace place) {
   const Sequence sequence = load_sequence(arguments, place.b);
   const int span = sequence.span_end - sequence.span_begin;
   const int length = has_token_order ? ordered_length(arguments, sequence) : is_batch_invariant ? sequence.q_len : span;
@@ -56,6 +55,10 @@ INLINE TokenTile find_token_tile(CONSTANT Arguments& arguments, int index) {
   const int tokens =
       in_this_phase ? int(max(min(span - i64(place.number) * tile_tokens, i64(tile_tokens)), i64(0))) : 0;
   return {sequence, tokens, sequence.span_begin - sequence.q_offset + (tokens > 0 ? place.number * tile_tokens : 0)};
+}
+
+INLINE TokenTile find_token_tile(CONSTANT Arguments& arguments, int index) {
+  return find_token_tile(arguments, locate_tile<tile_tokens>(arguments, index));
 }
 
 // What the schedule step records of each token tile. Their work lies end to end on a line: see schedule.h. The
@@ -82,6 +85,9 @@ struct WorkItem {
   INLINE WorkItem(CONSTANT Arguments& arguments, i64 index) THREAD : index_(index) { advance(arguments); }
   // Before its first `advance`. A kernel that begins so has that code only once.
   INLINE explicit WorkItem(WorkPlace place) THREAD : index_(place.index), next_step_(place.step) {}
+  // A whole tile, for a kernel that deals them out itself.
+  INLINE WorkItem(CONSTANT Arguments& arguments, TilePlace place, int head_tile) THREAD
+      : first_head(head_tile * tile_heads), tile(find_token_tile(arguments, place)), index_(0) {}
   INLINE WorkPlace next_place() const THREAD { return {is_last() ? -1 : index_, next_step_}; }
 
   // The items of one load follow each other in one block. Any other item is its block's last.

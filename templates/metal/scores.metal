@@ -1,12 +1,12 @@
 // From the product of a query and a key to its exponent.
-// Needs: has_logit_factor, is_paged, logit_core, logit_factor, mask, Row, tile_keys, uses_softmax.
+// Needs: has_logit_factor, has_max_scores, is_paged, logit_core, logit_factor, mask, Row, tile_keys, uses_softmax.
 
 #pragma once
 
 #include "gpu/attention/online_softmax.h"
 #include "gpu/work.h"
 
-using Softmax = OnlineSoftmax<8>;
+using Softmax = OnlineSoftmax<has_max_scores ? 0 : 8>;
 
 INLINE bool is_visible(constant Arguments& arguments, const thread WorkItem& item, const thread Row& row, int k_idx) {
   return key_exists(arguments, item.tile.sequence, k_idx) && mask(arguments, item.tile.sequence, row, k_idx);

@@ -16,8 +16,10 @@ struct TokenTile {
 }
 var<private> tile: TokenTile;
 
-fn enter_token_tile(index: i32) {
-  let number = enter_sequence(index, tile_tokens);
+fn enter_token_tile(index: i32) { enter_numbered_tile(enter_sequence(index, tile_tokens)); }
+
+// Of `sequence`.
+fn enter_numbered_tile(number: i32) {
   let span = sequence.span_end - sequence.span_begin;
   let length = select(span, sequence.q_len, is_batch_invariant);
   let exists = least_span() <= length && length <= most_span() && 0 <= number && number < ceil_div(span, tile_tokens);

@@ -76,7 +76,7 @@ Problem make_problem(const Spec& spec, const Shape& shape, Lengths lengths, std:
   const Modes& modes = problem.modes();
   const bool uneven = lengths == Lengths::uneven;
   for (Operand& operand : problem.operands) {
-    const bool wanted = problem.can_give(operand) || (operand.name == "grad_lse" && uneven) ||
+    const bool wanted = problem.usually_gives(operand) || (operand.name == "grad_lse" && uneven) ||
                         (operand.name == "q_lens" && uneven && modes.q_layout == Layout::dense) ||
                         (operand.name == "kv_lens" &&
                          (modes.kv_layout == Layout::ring || (uneven && modes.kv_layout == Layout::dense)));
@@ -89,10 +89,10 @@ Problem make_problem(const Spec& spec, const Shape& shape, Lengths lengths, std:
 }
 
 Shape small_shape(const Problem& problem, const Shape& shape) {
-  // The reference sums the gradient of a tensor over every pair.
-  const bool is_backward = problem.modes().pass == Pass::backward;
-  return {3, std::min<std::int64_t>(shape.q_len, is_backward ? 37 : 101),
-          std::min<std::int64_t>(shape.kv_len, is_backward ? 75 : 333), shape.dims};
+  // The reference sums the gradient of a tensor, or a key's total, over every pair.
+  const bool sums_pairs = problem.modes().pass != Pass::forward;
+  return {3, std::min<std::int64_t>(shape.q_len, sums_pairs ? 37 : 101),
+          std::min<std::int64_t>(shape.kv_len, sums_pairs ? 75 : 333), shape.dims};
 }
 
 Sizes sizes_of(const Problem& problem, const Shape& shape) {

@@ -46,6 +46,7 @@ class Synthesiser final : public Environment {
     symbols_[Symbol::batch] = shape.batch;
     symbols_[Symbol::q_tokens] = flat_queries ? running_totals(q_lens_).back() : shape.q_len;
     symbols_[Symbol::kv_tokens] = modes.kv_layout == Layout::ragged ? running_totals(kv_lens_).back() : shape.kv_len;
+    symbols_[Symbol::keys] = kv_lens_.empty() ? 0 : std::ranges::max(kv_lens_);
     symbols_[Symbol::table] = ceil_div(shape.kv_len, std::max(problem.geometry.page_size, 1));
     symbols_[Symbol::pages] = shape.batch * symbols_[Symbol::table];
     symbols_[Symbol::list] = modes.kind == Kind::merge

@@ -62,13 +62,27 @@ void check_lengths(const HostTensors& inputs, const Binding& binding) {
   check_within(inputs, "kv_lens", rooms, problem.has("page_table") ? "its pages of the cache" : "the cache");
 }
 
+/// The largest `kv_len` of a launch. The lengths have yet to be checked.
+std::int64_t longest_sequence(const HostBinding& host) {
+  const Problem& problem = host.problem();
+  const Sizes sizes = host.binding().sizes();
+  if (!problem.has("kv_lens") && !problem.has("kv_offsets")) return sizes.kv_len;
+  std::int64_t longest = 0;
+  for (std::int64_t b = 0; b < sizes.batch; ++b) {
+    longest = std::max(longest, problem.has("kv_lens")
+                                    ? host.index("kv_lens", {b})
+                                    : host.index("kv_offsets", {b + 1}) - host.index("kv_offsets", {b}));
+  }
+  return problem.modes().kv_layout == Layout::ring ? longest : std::min(longest, sizes.kv_len);
+}
+
 /// The inputs and the outputs together.
 double bytes_needed(const Binding& binding) {
   double bytes = 0;
   for (int index = 0; const Operand& operand : binding.problem().operands) {
     const TensorView* view = binding.view(index++);
     if (view != nullptr) bytes += bytes_of(view->dtype, view->shape) * (operand.use == Operand::Use::updated ? 2 : 1);
-    if (binding.problem().can_give(operand)) bytes += bytes_of(operand.dtype, binding.shape_for(operand));
+    if (binding.problem().usually_gives(operand)) bytes += bytes_of(operand.dtype, binding.shape_for(operand));
   }
   return bytes;
 }
@@ -94,7 +108,7 @@ HostTensors Workload::make_outputs() const {
   require_memory(bytes_needed(host.binding()), "the inputs and outputs");
   HostTensors outputs;
   for (const Operand& operand : host.problem().operands) {
-    if (host.problem().can_give(operand))
+    if (host.problem().usually_gives(operand))
       outputs.emplace(operand.name, HostTensor(operand.dtype, host.binding().shape_for(operand)));
     if (operand.use == Operand::Use::updated) outputs.emplace(operand.name, inputs.at(operand.name).clone());
   }
@@ -126,6 +140,7 @@ HostBinding::HostBinding(const Spec& spec, const Tensors& tensors, const Params&
 HostBinding::HostBinding(const Workload& workload)
     : HostBinding(workload.spec, views_of(workload.inputs), workload.params) {
   owned_ = workload.inputs;
+  if (problem_.modes().pass == Pass::weights) binding_.symbols[Symbol::keys] = longest_sequence(*this);
 }
 
 Variables HostBinding::dims() const { return dim_variables(problem_.geometry); }

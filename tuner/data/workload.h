@@ -15,7 +15,7 @@ struct Workload {
   HostTensors inputs;
   Params params{};
 
-  /// Poisoned outputs, optional ones included, and copies of the tensors that are updated in place.
+  /// Poisoned outputs, with the optional ones that are usual, and copies of the tensors that are updated in place.
   HostTensors make_outputs() const;
   /// Of a backward pass: the attention that it differentiates, on the same tensors.
   Workload forward() const;

@@ -13,5 +13,6 @@ std::unique_ptr<Reference> compressor(const HostBinding& host);
 std::unique_ptr<Reference> merge(const HostBinding& host);
 std::unique_ptr<Reference> append(const HostBinding& host);
 Reference::Parts backward(const HostBinding& host);
+Reference::Parts weights(const HostBinding& host);
 
 }  // namespace attnjit::reference

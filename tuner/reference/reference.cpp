@@ -7,6 +7,7 @@ namespace attnjit {
 
 Reference::Parts Reference::create(const HostBinding& host) {
   if (host.problem().modes().pass == Pass::backward) return reference::backward(host);
+  if (host.problem().modes().pass == Pass::weights) return reference::weights(host);
   constexpr std::array by_kind = {reference::attention, reference::indexer, reference::compressor, reference::merge,
                                   reference::append};
   Parts parts;
@@ -22,6 +23,7 @@ HostTensors run_reference(const Workload& workload) {
     for (std::int64_t row = 0; row < rows[0] * rows[1] * rows[2]; ++row) {
       const Dims at = unravel(row, rows);
       for (const Expectation& expected : reference->compute(at[0], at[1], at[2])) {
+        if (!outputs.contains(expected.output)) continue;
         const TensorView& view = outputs.at(expected.output).view();
         std::byte* first = address_of(view, expected.position);
         for (std::size_t i = 0; i < expected.values.size(); ++i)

@@ -36,6 +36,9 @@ struct Expectation {
   // Where the last bit of a sum can change a choice or a rounding, `values` are only one of the right answers.
   std::optional<std::vector<RankedBlock>> ranking{};  ///< Of `indices`: every visible block, best first.
   std::optional<Unrounded> unrounded{};
+
+  /// Whether its errors count absolutely, as those of an exponent do.
+  bool is_logit() const { return output == "lse" || output == "max_scores"; }
 };
 
 /// The language's meaning, stated directly in float64. It shares the expression evaluator with the generator, but no

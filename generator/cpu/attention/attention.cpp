@@ -39,7 +39,7 @@ void combine(Kernel& kernel, const Pointer& first, const Value& count, int pitch
   combined.row_sum.store(sum);
 }
 
-/// Adds the sink to `count` rows from `r`, normalises them, and writes their `out` and `lse`.
+/// Adds the sink to `count` rows from `r`, normalises them, and writes their outputs.
 void epilogue(Kernel& kernel, const WorkItem& item, const Value& r, const Value& count, const RowStates& states) {
   const Problem& problem = kernel.problem();
   const Hooks& hooks = kernel.hooks();
@@ -64,10 +64,13 @@ void epilogue(Kernel& kernel, const WorkItem& item, const Value& r, const Value&
   const RowLayout out(kernel, "out", problem.out_format);
   const auto write = [&](const Value& i) {
     const Row row = item.row(r + i);
-    if (is_normalised && problem.has("lse"))
-      RowLayout(kernel, "lse", Format::f32)
-          .row(item.b, row.token, row.head)
-          .store(select(row.active, lse[i], -infinity));
+    const auto store_logit = [&](std::string_view output, const Value& logit) {
+      RowLayout(kernel, output, Format::f32).row(item.b, row.token, row.head).store(select(row.active, logit, -infinity));
+    };
+    if (is_normalised && problem.has("lse")) store_logit("lse", lse[i]);
+    // A NaN among the scores shows in their sum.
+    if (problem.gives("max_scores"))
+      store_logit("max_scores", select(has_weight(states.row_sum[i]), states.row_max[i] + states.row_sum[i] * 0, -infinity));
     const Row later = item.row(r + i + rows_ahead);
     out.prefetch(out.row(item.b, later.token, later.head), problem.geometry.value_dim);
     const Pointer target = out.row(item.b, row.token, row.head);

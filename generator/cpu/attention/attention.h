@@ -79,6 +79,8 @@ Program build_attention(const Request& request, const std::string& name, const A
 /// Sums the algorithm's scores over each group of heads, and lists the best blocks in the order of their indices.
 Program build_indexer(const Request& request, const std::string& name, const AttentionShape& shape,
                       const AlgorithmFactory& make_algorithm);
+Program build_weights(const Request& request, const std::string& name, const AttentionShape& shape,
+                      const AlgorithmFactory& make_algorithm);
 
 /// A family for attention of every sort, and indexers. `Shape` is the `AttentionShape` that a config comes to.
 template <class Shape, class Algorithm>
@@ -96,7 +98,8 @@ class AttentionFamily : public Family {
 
   Program build(const Request& request, const Config& config) const final {
     const Shape shape(request, config);
-    const auto builder = request.problem.modes().kind == Kind::indexer ? build_indexer : build_attention;
+    const bool is_indexer = request.problem.modes().kind == Kind::indexer;
+    const auto builder = pass() == Pass::weights ? build_weights : is_indexer ? build_indexer : build_attention;
     return builder(request, std::string(name()), shape,
                    [&](auto&... inputs) { return std::make_unique<Algorithm>(inputs..., shape); });
   }

@@ -259,7 +259,7 @@ class BlockedAlgorithm final : public TileAlgorithm {
   StagedTerms staged_;
 };
 
-class BlockedFamily final : public AttentionFamily<Blocking, BlockedAlgorithm> {
+class BlockedFamily : public AttentionFamily<Blocking, BlockedAlgorithm> {
  public:
   std::string_view name() const override { return "blocked"; }
 
@@ -316,7 +316,18 @@ class BlockedFamily final : public AttentionFamily<Blocking, BlockedAlgorithm> {
   }
 };
 
+class WeightsFamily final : public BlockedFamily {
+ public:
+  std::string_view name() const override { return "weights"; }
+  Pass pass() const override { return Pass::weights; }
+};
+
 }  // namespace
+
+const Family& weights_family() {
+  static const WeightsFamily family;
+  return family;
+}
 
 const Family& blocked_family() {
   static const BlockedFamily family;

@@ -1,6 +1,6 @@
 // The epilogue: from a row's running state to its output, or to the partial result of one split.
-// Needs: has_lse, has_sink, lse_rows, out_is_aligned, out_rows, out_scale, OutFormat, partial_memory, Row, Sequence,
-// sink, state_words, uses_softmax, value_dim.
+// Needs: has_lse, has_max_scores, has_sink, lse_rows, max_scores_rows, out_is_aligned, out_rows, out_scale, OutFormat,
+// partial_memory, Row, Sequence, sink, state_words, uses_softmax, value_dim.
 
 #pragma once
 
@@ -12,7 +12,7 @@ INLINE GLOBAL float* partial_state(CONSTANT Arguments& arguments, const THREAD W
   return reinterpret_cast<GLOBAL float*>(partial_memory(arguments)) + (item.slot(split) * tile_rows + r) * state_words;
 }
 
-// Writes one whole row of `out`, and its `lse`. Several threads may share a row; `leader` holds in one of them.
+// Writes one whole row of `out`, its `lse` and its `max_scores`. Several threads may share a row; `leader` holds in one of them.
 class RowOutput {
  public:
   INLINE RowOutput(CONSTANT Arguments& arguments, const THREAD WorkItem& item, int r, float row_max, float row_sum,
@@ -23,6 +23,11 @@ class RowOutput {
                                          has_keys_(item.is_active(r)) {
     if constexpr (!uses_softmax) return;
     has_keys_ = has_keys_ && has_weight(row_sum);
+    if (has_max_scores && leader) {
+      const auto largest = max_scores_rows(arguments);
+      largest.store_bits(item.row_in(largest, r), 0,
+                         has_keys_ ? float_as_bits(is_nan(row_sum) ? row_sum : row_max * ln_2) : u32(minus_infinity_bits));
+    }
     if constexpr (has_sink) {
       const float exponent = to_exponent(sink(arguments, sequence_, row_));
       const float joint = max(row_max, exponent);

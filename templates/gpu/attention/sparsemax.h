@@ -1,12 +1,12 @@
 // Sparsemax in plain f32 arithmetic. A block takes a few heads of one token.
-// Needs: after_dropout, chunk_heads, mask, Sequence, tile_heads, tile_keys, value_dim.
+// Needs: after_dropout, chunk_rows, mask, Sequence, tile_heads, tile_keys, value_dim.
 
 #include "gpu/attention/epilogue.h"
 #include "gpu/attention/key_scores.h"
 #include "gpu/attention/sparsemax_search.h"
 
 CONSTANT constexpr int thread_elements = ceil_div(value_dim, threads);
-static_assert(chunk_heads == tile_heads, "a thread scores all rows at once");
+static_assert(chunk_rows == tile_heads, "a thread scores all rows at once");
 
 struct Shared {
   Queries queries;
@@ -68,11 +68,7 @@ KERNEL(sparsemax) {
     }
     bool repeats = false;
 #pragma unroll
-    for (int r = 0; r < tile_heads; ++r) {
-      if (pass == Pass::peak) rows[r].peak = block_max(rows[r].peak, floats);
-      if (pass == Pass::margin)
-        repeats |= rows[r].tighten(block_sum(rows[r].sum, floats), block_sum(rows[r].count, ints));
-    }
+    for (int r = 0; r < tile_heads; ++r) repeats |= rows[r].join(pass, floats, ints);
     if (!repeats) pass = Pass(int(pass) + 1);
   }
 

@@ -7,7 +7,7 @@
 
 #pragma once
 
-#include "gpu/basics.h"
+#include "gpu/block.h"
 
 enum class Pass { peak, margin, values, done };
 
@@ -30,6 +30,12 @@ struct RowSearch {
     if (fell) margin = bound;
     sum = count = 0;
     return fell;
+  }
+
+  // Ends a pass in which all threads of a block shared the row. Returns whether it must be repeated.
+  INLINE bool join(Pass pass, SHARED float* floats, SHARED int* ints) THREAD {
+    if (pass == Pass::peak) peak = block_max(peak, floats);
+    return pass == Pass::margin && tighten(block_sum(sum, floats), block_sum(count, ints));
   }
 
   float peak = initial_row_max;

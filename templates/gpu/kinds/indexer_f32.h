@@ -1,5 +1,5 @@
 // An indexer whose scores are in plain f32 arithmetic.
-// Needs: chunk_heads, resident_heads, tile_heads.
+// Needs: chunk_rows, resident_rows, tile_heads.
 
 #include "gpu/attention/key_scores.h"
 #include "gpu/kinds/indexer.h"
@@ -12,17 +12,17 @@ class KeyTotals {
       : arguments_(arguments),
         item_(item),
         queries_(queries) {
-    if (resident_heads == tile_heads) load_queries(arguments, item, 0, queries);
+    if (resident_rows == tile_heads) load_queries(arguments, item, 0, queries);
   }
 
   // Of this thread's key, if it is visible.
   INLINE float take(KeyTile tile, KeyTile /*next*/, bool visible) THREAD {
     float total = 0;
 #pragma unroll 1
-    for (int r = 0; r < tile_heads; r += chunk_heads) {
-      if (resident_heads < tile_heads && r % resident_heads == 0) load_queries(arguments_, item_, r, queries_);
+    for (int r = 0; r < tile_heads; r += chunk_rows) {
+      if (resident_rows < tile_heads && r % resident_rows == 0) load_queries(arguments_, item_, r, queries_);
       if (!visible) continue;
-      float scores[chunk_heads];
+      float scores[chunk_rows];
       score_key(arguments_, item_, tile.first() + thread_index(), r, queries_, scores);
       for (const float each : scores) total += each;
     }

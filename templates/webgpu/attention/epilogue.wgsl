@@ -2,8 +2,8 @@
 //
 // The state is the row max, in units of log2, and the sums of its weights and of its weighted values relative to that.
 // With `normalize = none`, scores are weights as they are.
-// Needs: has_lse, has_sink, lse_row, out_row, out_scale, partial_memory, sink, state_words, store_lse_word,
-// store_out_chunk, uses_softmax, value_dim.
+// Needs: has_lse, has_max_scores, has_sink, lse_row, out_row, out_scale, partial_memory, sink, state_words,
+// store_lse_word, store_out_chunk, uses_softmax, value_dim.
 
 #include "webgpu/work.wgsl"
 
@@ -56,10 +56,17 @@ fn joined(a: State, b: State) -> State {
   return State(row_max, dot(vec2f(a.sum, b.sum), factors), a.weighted * factors.x + b.weighted * factors.y);
 }
 
-// Chunk `index` of row `r`. The first also writes `lse`.
+// Chunk `index` of row `r`. The first also writes `lse` and `max_scores`.
 fn write_output(r: i32, index: i32, of_keys: State) {
   let row = row_of(r);
   var state = of_keys;
+#if has_max_scores
+  if index == 0 {
+    let largest = bitcast<u32>(unless_poisoned(vec4f(state.row_max), vec4f(state.row_max * ln_2)).x);
+    let has_largest = is_active(r) && state.sum > 0;
+    store_max_scores_word(max_scores_row(place_of(r)), 0, select(sign_bit | infinity_bits, largest, has_largest));
+  }
+#end
 #if has_sink
   state = joined(state, State(max(poisoned(vec4f(sink(row) * log2_e)).x, hidden), 1, Chunk()));
 #end

@@ -9,15 +9,7 @@ fn store_${rows}_chunk(row: i32, d: i32, chunk: Chunk) {
             pack_${format}(chunk[1].xy), pack_${format}(chunk[1].zw));
 #else
   for (var i = 0; i < min(chunk_size, ${dim} - d); i++) {
-    let at = u32(${origin} + row + (d + i) * ${step});
-    let value = select(chunk[0], chunk[1], i >= 4)[i & 3];
-#if is_half
-    // The other half of the word may belong to another thread, or to the caller.
-    atomicAnd(&${buffer}[at / 2], 0xffff0000u >> (at % 2 * 16));
-    atomicOr(&${buffer}[at / 2], pack_${format}(vec2f(value, 0)) << (at % 2 * 16));
-#else
-    ${buffer}[at] = bitcast<u32>(value);
-#end
+    store_${rows}_element(row, d + i, select(chunk[0], chunk[1], i >= 4)[i & 3]);
   }
 #end
 }
