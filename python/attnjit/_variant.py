@@ -76,14 +76,17 @@ class Variant:
         """Raises what `run` would, and else returns `token`."""
         return if_accepted(self._recipe(outputs), {"q": q, "k": k, "v": v, **self.arguments}, token)
 
-    def _recipe(self, outputs: tuple[str, ...]) -> Recipe:
+    def text(self) -> str:
         # The first comment names the spec in a record of plans.
         features = ["causal"] if "k <= q" in self.conditions else []
         features += [name for name in self.arguments if name != "softmax_scale"]
         title = f"# {', '.join([self.caller, *features])}"
         lines = [title, *self.lines, f"score = {self.score}", f"mask = {' and '.join(self.conditions) or 'true'}"]
+        return "\n".join(lines)
+
+    def _recipe(self, outputs: tuple[str, ...]) -> Recipe:
         options = '{"deterministic": true}' if self.deterministic else "{}"
-        return Recipe("\n".join(lines), outputs, options, possible_outputs=("out", "lse"), follows_autocast=True)
+        return Recipe(self.text(), outputs, options, possible_outputs=("out", "lse"), follows_autocast=True)
 
 
 def autocast(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""A drop-in for PyTorch's attention. Importing it also registers the custom ops that an exported graph needs."""
+"""Drop-ins for PyTorch's attention. Importing them also registers the custom ops that an exported graph needs."""
 
 import math
 from typing import Any
@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from ._errors import InvalidInputError, UnsupportedError
+from ._flex import FlexSpec, flex_attention, flex_spec
 from ._variant import Variant, autocast
 
-__all__ = ["scaled_dot_product_attention"]
+__all__ = ["FlexSpec", "flex_attention", "flex_spec", "scaled_dot_product_attention"]
 
 
 def scaled_dot_product_attention(
