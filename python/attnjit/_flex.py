@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._functorch.vmap import vmap_increment_nesting
 from torch.nn.attention.flex_attention import AuxOutput, AuxRequest, BlockMask
 
 from . import _flex_blocks
 from ._errors import InvalidInputError, UnsupportedError
-from ._flex_graph import Graph, Node, refuse
+from ._flex_graph import Graph, refuse
 from ._flex_operators import cast
 from ._flex_spec import statements_of
-from ._flex_tracer import as_value, scalar
+from ._flex_tracer import trace
 from ._torch_call import refuse_nested
 from ._variant import Variant, autocast
 
@@ -150,14 +149,14 @@ def _translate(
     score.reads_score = True
     mask = graph.literal(True, torch.bool)
     if mask_mod is not None:
-        mask = _trace("mask_mod", mask_mod, indices)
+        mask = trace("mask_mod", mask_mod, indices)
         if mask.kind != "bool":
             raise InvalidInputError(f"mask_mod must return a bool, but returns a {mask.dtype}")
         graph.alters_gradient = ""  # None flows through a mask.
     if block_mask is not None:
         mask = _flex_blocks.restrict(mask, block_mask, indices, sizes)
     if score_mod is not None:
-        score = cast(_trace("score_mod", score_mod, [score, *indices]), torch.float32)
+        score = cast(trace("score_mod", score_mod, [score, *indices]), torch.float32)
     if graph.alters_gradient and torch.is_grad_enabled():
         sources = (query, key, *graph.captured.values())
         if any(isinstance(x, Tensor) and x.requires_grad for x in sources):
@@ -169,16 +168,3 @@ def _translate(
     variant.arguments.update({name: graph.captured[step] for step, name in statements.names.items()})
     variant.score, variant.conditions = statements.score, [statements.mask]
     return variant
-
-
-def _trace(name: str, mod: Mod, inputs: list[Node]) -> Node:
-    # PyTorch runs a mod under vmap. That refuses random numbers, which would here be drawn once for all pairs, and
-    # hands an autograd.Function to the stand-ins, which would else see only its forward pass.
-    with vmap_increment_nesting(1, "error"):
-        result = mod(*[scalar(node) for node in inputs])
-    value = as_value(inputs[0].graph, result)
-    if any(size != 1 for size in value.shape):
-        raise InvalidInputError(f"{name} must return one value, but returns the shape {list(value.shape)}")
-    if value.graph is not inputs[0].graph:
-        refuse("a value that was kept from an earlier call of a score_mod or a mask_mod")
-    return value.nodes[0]

@@ -19,6 +19,8 @@ _RANKS = {"bool": 0, "int": 1, "float": 2}
 
 
 def weak_type(number: Number) -> torch.dtype:
+    if type(number) not in _WEAK_TYPES:
+        raise InvalidInputError(f"an operator needs a tensor or a number where it has {number!r}")
     return _WEAK_TYPES[type(number)]
 
 
@@ -72,7 +74,7 @@ def _common_type(a: Operand, b: Operand) -> torch.dtype:
         a, b = b, a
     if isinstance(b, Node):
         return a.dtype if a.dtype == b.dtype else torch.promote_types(a.dtype, b.dtype)
-    return weak_type(b) if _RANKS[type(b).__name__] > _RANKS[a.kind] else a.dtype
+    return weak_type(b) if _RANKS[kind_of(weak_type(b))] > _RANKS[a.kind] else a.dtype
 
 
 def _pair(a: Operand, b: Operand, shaping: bool = False) -> tuple[Node, Node]:

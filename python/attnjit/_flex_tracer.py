@@ -9,10 +9,15 @@ import itertools
 import math
 import numbers
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch._functorch.vmap import vmap_increment_nesting
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_leaves
 
 from . import _flex_operators as operators
 from ._errors import InvalidInputError
@@ -24,11 +29,18 @@ _AXIS_NAMES = {"b": "the batch", "h": "the head", "q": "the query", "k": "the ke
 _ALL = slice(None)
 
 
-class Value:
-    """A scalar, a few of them, or the part of a captured tensor that is still to be indexed."""
+class Value(Tensor):  # type: ignore[misc]
+    """A scalar, a few of them, or the part of a captured tensor that is still to be indexed.
+
+    It holds no data, and is a Tensor only so that `isinstance` takes the branch that it takes in PyTorch.
+    """
 
     __slots__ = ("_nodes", "graph", "indices", "shape", "tensor")
     __array_ufunc__ = None  # Makes NumPy's scalars defer to the reflected operators.
+
+    def __new__(cls, *_: Any) -> Any:
+        # With a type that no value has, torch.as_tensor cannot take a conversion for done.
+        return Tensor._make_wrapper_subclass(cls, (), dtype=torch.uint16, device="meta")
 
     def __init__(self, graph: Graph, nodes: list[Node] | None, shape: Sequence[int] = ()) -> None:
         self.graph, self._nodes, self.shape = graph, nodes, tuple(shape)
@@ -74,12 +86,9 @@ class Value:
             refuse(f"the operator {torch.overrides.resolve_name(function) or function}")
         return _FUNCTIONS[function](*arguments, **(keywords or {}))
 
-    def __getattr__(self, name: str) -> Any:
-        if name in _METHODS and hasattr(Tensor, name):
-            return functools.partial(_METHODS[name], self)
-        if name.startswith("_") or not hasattr(Tensor, name):
-            raise AttributeError(f"'Tensor' object has no attribute '{name}'")
-        refuse(f"the operator torch.Tensor.{name}")
+    @classmethod
+    def __torch_dispatch__(cls, function: Any, *_: Any, **__: Any) -> NoReturn:
+        refuse(f"the operator {function}")
 
     def __iter__(self) -> Iterator["Value"]:
         if not self.shape:
@@ -99,6 +108,28 @@ class Value:
         return f"<traced {self.dtype} of shape {list(self.shape)}>"
 
     __float__ = __int__ = __index__
+
+
+class _ValuesFirst(TorchFunctionMode):  # type: ignore[misc]
+    """Keeps stand-ins from other modes: that of torch.export would read an index as a Python int."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        if any(isinstance(x, Value) for x in tree_leaves((arguments, keywords))):
+            return Value.__torch_function__(function, types, arguments, keywords)
+        return function(*arguments, **(keywords or {}))
+
+
+def trace(name: str, mod: Callable[..., Any], inputs: list[Node]) -> Node:
+    # PyTorch runs a mod under vmap. That refuses random numbers, which would here be drawn once for all pairs, and
+    # hands an autograd.Function to the stand-ins, which would else see only its forward pass.
+    with vmap_increment_nesting(1, "error"), _ValuesFirst() if torch._C._len_torch_function_stack() else nullcontext():
+        result = mod(*[scalar(node) for node in inputs])
+    value = as_value(inputs[0].graph, result)
+    if any(size != 1 for size in value.shape):
+        raise InvalidInputError(f"{name} must return one value, but returns the shape {list(value.shape)}")
+    if value.graph is not inputs[0].graph:
+        refuse("a value that was kept from an earlier call of a score_mod or a mask_mod")
+    return value.nodes[0]
 
 
 def scalar(node: Node) -> Value:
@@ -143,9 +174,11 @@ def _check_size(shape: Sequence[int]) -> None:
 def _rearranged(value: Value, arrange: Callable[[Tensor], Tensor]) -> Value:
     """PyTorch moves the elements' numbers, so its rules for shapes hold."""
     nodes = value.nodes
-    places = arrange(torch.arange(len(nodes), device="cpu").view(value.shape))
-    _check_size(places.shape)
-    return Value(value.graph, [nodes[place] for place in places.flatten().tolist()], places.shape)
+    with _disable_current_modes():  # torch.export would make them fake.
+        places = arrange(torch.arange(len(nodes), device="cpu").view(value.shape))
+        _check_size(places.shape)
+        order = places.flatten().tolist()
+    return Value(value.graph, [nodes[place] for place in order], places.shape)
 
 
 def _pointwise(name: str, operator: Operator) -> Callable[..., Value]:
@@ -154,7 +187,7 @@ def _pointwise(name: str, operator: Operator) -> Callable[..., Value]:
             arguments = (keywords.pop("input"),)
         given = [*arguments, *keywords.values()]
         graph = _graph_in(given)
-        operands = [as_value(graph, x) if isinstance(x, (Value, Tensor)) else _plain(x) for x in given]
+        operands = [as_value(graph, x) if isinstance(x, Tensor) else _plain(x) for x in given]
         shapes = [x.shape for x in operands if isinstance(x, Value) and x.shape]
         shape = torch.broadcast_shapes(*shapes) if len(set(shapes)) > 1 else shapes[0] if shapes else ()
         if shapes:
@@ -219,7 +252,7 @@ def _index(indexed: Any, key: Any) -> Value:
     if any(isinstance(k, (bool, list)) for k in keys):
         refuse("indexing with a bool or a list")
     if value.tensor is None:
-        if any(isinstance(k, (Value, Tensor)) for k in keys):
+        if any(isinstance(k, Tensor) for k in keys):
             refuse("indexing a computed value with a tensor", "index the captured tensors, and then compute")
         return _rearranged(value, lambda places: places[key])
     spare = value.ndim - len([k for k in keys if k is not None and k is not ...])
@@ -265,8 +298,8 @@ def _reduction(combine: Operator, dtype_of: Callable[[Node], torch.dtype]) -> Ca
         if not value.shape:
             return scalar(fold(value.nodes))
         axes = [dim] if isinstance(dim, int) else list(dim or range(value.ndim))
-        shape = torch.empty(value.shape, device="meta").sum(axes, keepdim).shape
         nodes = _rearranged(value, lambda places: places.movedim(axes, list(range(-len(axes), 0)))).nodes
+        shape = _rearranged(value, lambda places: places.amin(axes, keepdim)).shape
         count = len(nodes) // math.prod(shape)
         return Value(value.graph, [fold(nodes[i : i + count]) for i in range(0, len(nodes), count)], shape)
 
@@ -296,6 +329,14 @@ def _dot(a: Any, b: Any) -> Value:
     return _sum(_POINTWISE["mul"](a, b))
 
 
+def _embedding(input: Value, weight: Tensor, **options: Any) -> Value:
+    if input.shape or options.get("max_norm") is not None:
+        refuse("an embedding with max_norm, or of an index that has axes")
+    if options.get("padding_idx") is not None or options.get("scale_grad_by_freq") or options.get("sparse"):
+        input.graph.alters_gradient = "an embedding with padding_idx, scale_grad_by_freq or sparse"
+    return _index(weight, input)
+
+
 def _stack(tensors: Sequence[Any], dim: int = 0) -> Value:
     graph = _graph_in(tensors)
     values = [as_value(graph, x) for x in tensors]
@@ -317,8 +358,8 @@ def _view(name: str) -> Callable[..., Value]:
 
 def _to(value: Any, *arguments: Any, dtype: torch.dtype | None = None, **_: Any) -> Any:
     for x in arguments:
-        dtype = x if isinstance(x, torch.dtype) else x.dtype if isinstance(x, (Value, Tensor)) else dtype
-    if isinstance(value, Tensor):
+        dtype = x if isinstance(x, torch.dtype) else x.dtype if isinstance(x, Tensor) else dtype
+    if not isinstance(value, Value):
         return value.to(dtype)
     if dtype is None or dtype == value.dtype:
         return value
@@ -331,7 +372,7 @@ def _to(value: Any, *arguments: Any, dtype: torch.dtype | None = None, **_: Any)
 def _filled(like: Value, size: Sequence[int], fill_value: Any, dtype: torch.dtype | None = None, **_: Any) -> Value:
     _check_size(size)
     dtype = dtype or like.dtype
-    is_traced = isinstance(fill_value, (Value, Tensor))
+    is_traced = isinstance(fill_value, Tensor)
     node = as_value(like.graph, fill_value).nodes[0] if is_traced else like.graph.number(_plain(fill_value), dtype)
     return Value(like.graph, [cast(node, dtype)] * math.prod(size), size)
 
@@ -433,7 +474,9 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     "__invert__": _NAMED["bitwise_not"],
     "__getitem__": _index,
 }
-for _name, _method in (_SPECIAL | {f"__i{s}__": _in_place(_NAMED[name]) for s, name in _SYMBOLS.items()}).items():
+_IN_PLACE = {f"__i{symbol}__": _in_place(_NAMED[name]) for symbol, name in _SYMBOLS.items()}
+_OVERRIDDEN = {name: method for name, method in _METHODS.items() if hasattr(Tensor, name)} | _SPECIAL | _IN_PLACE
+for _name, _method in _OVERRIDDEN.items():
     setattr(Value, _name, _method)
 
 # By the function itself: another library's operator may share a name with one of PyTorch's.
@@ -447,4 +490,4 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     )
     for name, function in functions.items()
     if callable(getattr(home, name, None))
-}
+} | {torch.nn.functional.embedding: _embedding}

@@ -271,7 +271,10 @@ def test_torch_compile_runs_it_outside_the_graph():
 def test_it_exports():
     class Model(Layer):
         def forward(self, q, k, v):
-            return flex_attention(q, k, v, self.score, mask_mod=self.mask)
+            return flex_attention(
+                q, k, v, lambda s, b, h, i, j: self.score(s, b, h, i, j) + v[b, h, j, :2].sum(), blocks
+            )
 
     model, qkv = Model(), inputs()
+    blocks = create_block_mask(past, None, None, 50, 60, "cpu", 16)
     assert_close(torch.export.export(model, inputs()).module()(*qkv), model(*qkv))

@@ -74,6 +74,7 @@ GROUPS = {
         lambda i, j: i.new_full((), 2.7) + torch.full_like(j, 2.7, dtype=torch.float32) + torch.ones_like(i),
         lambda i, j: torch.add(i, j, alpha=2) - torch.sub(HALF, j, alpha=3) + (4 - i),
         lambda i, j: (TENTHS[i] == 0.3) + 2 * (TENTHS[j] > 0.1),
+        lambda i, j: i + isinstance(j, torch.Tensor) + 2 * torch.is_tensor(j),
         aliased,
     ],
     "bits and powers": [
@@ -95,6 +96,7 @@ GROUPS = {
         lambda i, j: (INTS[i][:, None] > INTS[j]).sum(0)[1] + (INTS[i] == j).any() + (INTS[j] < i).all(-1),
         lambda i, j: (TABLE[i, :2] * torch.stack([i, j]).unsqueeze(1)).sum(1, keepdim=True)[1, 0],
         lambda i, j: TABLE[INTS[i], j, 0].sum(),
+        lambda i, j: functional.embedding(i, TABLE[0])[j % 3],
         unpacked,
     ],
     "special values": [
@@ -186,6 +188,7 @@ REFUSED = {
     "flex_test.tanh": lambda s, i, j: torch.ops.flex_test.tanh(s),
     "round with these arguments": lambda s, i, j: s.round(decimals=2),
     "sum with these arguments": lambda s, i, j: TABLE[i, j].sum(dtype=torch.int32),
+    "_to_copy": lambda s, i, j: torch.as_tensor(s, dtype=torch.int64),
     "Python's if": lambda s, i, j: s if i > j else -s,
     "as a Python number": lambda s, i, j: s + [1, 2][i],
     "multiplication, whose result may reach": lambda s, i, j: i * 1_000_000_007 % 5,
