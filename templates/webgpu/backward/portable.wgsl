@@ -166,10 +166,17 @@ fn add_tile(thread: i32, h: i32, first: i32, is_full: bool) {
 
 fn run(workgroup: i32, thread: i32) {
   if !enter_item(workgroup, thread).has_tokens { return; }
-  for (var walk = next_run(thread, 0); walk.tiles.begin < walk.tiles.end; walk = next_run(thread, walk.tiles.end)) {
-    for (var visit = walk.tiles.begin * walked_heads; visit < walk.tiles.end * walked_heads; visit++) {
-      let h = item.head * walked_heads + remainder(visit, walked_heads);
-      add_tile(thread, h, quotient(visit, walked_heads) * walked_tile, walk.full);
+  // Both loops test at their ends. lavapipe runs a body with no lane active, and may crash if that is its first pass.
+  var walk = next_run(thread, 0);
+  if walk.tiles.begin < walk.tiles.end {
+    loop {
+      for (var visit = walk.tiles.begin * walked_heads;; visit++) {
+        let h = item.head * walked_heads + remainder(visit, walked_heads);
+        add_tile(thread, h, quotient(visit, walked_heads) * walked_tile, walk.full);
+        if visit + 1 == walk.tiles.end * walked_heads { break; }
+      }
+      walk = next_run(thread, walk.tiles.end);
+      if walk.tiles.begin >= walk.tiles.end { break; }
     }
   }
   for (var slab = select(depth_slabs, 0, sums_products); slab < select(depth_slabs, packed_slabs, sums_values); slab++) {
