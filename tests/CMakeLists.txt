@@ -14,7 +14,7 @@ endif()
 
 set(suites language elements analysis host derivatives)
 if(ATTNJIT_CPU)
-  list(APPEND suites kernels kinds backward batches numerics api program cpu self_check concurrency fork)
+  list(APPEND suites kernels kinds backward weights batches numerics api program cpu self_check concurrency fork)
 endif()
 foreach(suite IN LISTS suites)
   add_test(NAME ${suite} COMMAND attnjit_tests --test-suite=${suite})

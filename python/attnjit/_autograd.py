@@ -53,6 +53,8 @@ class _Call:
         ctx.call = self
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*tensors, *results)
+        if "max_scores" in self.outputs:
+            ctx.mark_non_differentiable(results[self.outputs.index("max_scores")])
 
     def gradients(self, ctx: Any, grads: Sequence[Tensor | None], needed: Sequence[bool]) -> list[Tensor | None]:
         saved = ctx.saved_tensors
@@ -60,6 +62,7 @@ class _Call:
         wanted = [name for name, is_needed in zip(self.names, needed, strict=False) if is_needed]
         options = self._backward_options(wanted)
         given = dict(zip(self.outputs, saved[len(needed) :], strict=True))
+        given.pop("max_scores", None)
         if "lse" not in given and "lse" in plans_of(self.text, None, self.options).possible_outputs:
             # The call did not know that it would be differentiated, as in an exported graph or under vmap.
             given["lse"] = self.run(tensors, ("out", "lse"))[1]

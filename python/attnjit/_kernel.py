@@ -8,6 +8,7 @@ from ._recipe import Recipe, make_recipe, plans_of
 _POSITIONAL = {
     "attention": ("q", "k", "v"),
     "backward": ("q", "k", "v"),
+    "weights": ("q", "k"),
     "indexer": ("q", "k"),
     "compressor": ("x", "gate", "bias"),
     "merge": ("outs", "lses"),
@@ -67,8 +68,8 @@ def compile(
     Args:
         spec: The text itself, a path, or the name of a built-in spec. A str with a `=` or a line break is text.
         defines: Replacements for consts and settings, such as `{"window": 1024, "kv_layout": "paged"}`.
-        outputs: What each call returns, such as `("out", "lse")`. By default, the outputs that are not optional,
-            or with `kind = backward` every gradient.
+        outputs: What each call returns, such as `("out", "lse")`. By default, the outputs that are not optional;
+            with `kind = backward` every gradient, and with `kind = weights` the weights.
     """
     overrides = {name: str(value) for name, value in (defines or {}).items()}
     if isinstance(spec, str) and (not spec or "=" in spec or "\n" in spec):

@@ -295,7 +295,7 @@ def _describe_outputs(
         for size, rule in zip(tensor.shape, layouts[name][1], strict=False):
             if rule is None:
                 continue
-            symbol, _, offset = rule
+            symbol, _, _, offset = rule
             if symbol < 0:
                 int(size)  # The outputs' shapes rest on this one, so the graph must specialise on it.
             else:
@@ -303,6 +303,6 @@ def _describe_outputs(
     results = []
     for name in outputs.split():
         dtype, rules = layouts[name]
-        shape = [symbols[symbol] // divisor + offset for symbol, divisor, offset in filter(None, rules)]
+        shape = [symbols[symbol] * factor // divisor + offset for symbol, factor, divisor, offset in filter(None, rules)]
         results.append(tensors[0].new_empty(shape, dtype=_DTYPES[dtype]))
     return results

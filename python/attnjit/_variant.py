@@ -19,6 +19,7 @@ class Variant:
         self.conditions: list[str] = []
         self.score = "s"
         self.deterministic = False
+        self.seed: Tensor | None = None
         self.arguments: dict[str, Any] = {}
         if scale is not None:
             self.param("softmax_scale", "float", scale)
@@ -67,10 +68,20 @@ class Variant:
             self.score += f" + {name}[{indices}]"
 
     def run(self, q: Tensor, k: Tensor, v: Tensor, outputs: tuple[str, ...] = ("out",)) -> Any:
-        arguments = {"q": q, "k": k, "v": v, **self.arguments}
-        if "dropout_p" in arguments:  # Drawn on the device, so that a graph draws again at each replay.
-            arguments["seed"] = torch.randint(-(2**31), 2**31 - 1, (1,), dtype=torch.int32, device=q.device)
-        return call(self._recipe(outputs), arguments)
+        return call(self._recipe(outputs), {"q": q, "k": k, "v": v, **self._seeded_arguments(q.device)})
+
+    def weights(self, q: Tensor, k: Tensor) -> Tensor:
+        """What `run` multiplies the values by, as [batch, queries, heads, keys]."""
+        recipe = Recipe(self.text(), ("weights",), '{"defines": {"kind": "weights"}}', follows_autocast=True)
+        weights: Tensor = call(recipe, {"q": q, "k": k, **self._seeded_arguments(q.device)})
+        return weights
+
+    def _seeded_arguments(self, device: torch.device) -> dict[str, Any]:
+        if "dropout_p" not in self.arguments:
+            return self.arguments
+        if self.seed is None:  # Drawn on the device, so that a graph draws again at each replay.
+            self.seed = torch.randint(-(2**31), 2**31 - 1, (1,), dtype=torch.int32, device=device)
+        return {**self.arguments, "seed": self.seed}
 
     def if_accepted(self, q: Tensor, k: Tensor, v: Tensor, outputs: tuple[str, ...], token: Tensor) -> Tensor:
         """Raises what `run` would, and else returns `token`."""

@@ -12,6 +12,7 @@ from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import bidirectional_mask_function, causal_mask_function, sdpa_mask
 from transformers.utils.import_utils import is_tracing
+from transformers.utils.output_capturing import _active_collector
 
 from . import _continuous_batching, _model_hooks
 from ._deferred_mask import DeferredMask, defer
@@ -42,7 +43,7 @@ def _attention(
     cu_seq_lens_q: Tensor | None = None,
     cu_seq_lens_k: Tensor | None = None,
     **others: Any,
-) -> tuple[Tensor, None]:
+) -> tuple[Tensor, Tensor | None]:
     step = _continuous_batching.step_of(
         module, {"cu_seq_lens_q": cu_seq_lens_q, "cu_seq_lens_k": cu_seq_lens_k, **others}
     )
@@ -66,6 +67,8 @@ def _attention(
         has_own_mask = attention_mask is not None and not isinstance(attention_mask, DeferredMask)
         if has_own_mask or position_bias is not None or (sinks is not None and sinks.ndim == 4):
             raise UnsupportedError("attnjit's continuous batching cannot honour this model's own mask or bias")
+        if _wants_weights(others):
+            raise UnsupportedError("attnjit's continuous batching cannot honour output_attentions")
         if not torch.compiler.is_compiling():
             _model_hooks.packing.is_honoured = True
         return step.attend(variant, query, key, value), None
@@ -94,17 +97,24 @@ def _attention(
         _keep_documents_apart(variant, query, key, cu_seq_lens_q, cu_seq_lens_k)
 
     query, key, value = autocast(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2))
+    weights = variant.weights(query, key).transpose(1, 2) if _wants_weights(others) else None
     if q_length == 1 or not may_hide_rows:
-        return variant.run(query, key, value), None
+        return variant.run(query, key, value), weights
     out, lse = variant.run(query, key, value, ("out", "lse"))
-    return _fill_hidden_rows(out, lse, value, attention_mask), None
+    return _fill_hidden_rows(out, lse, value, attention_mask), weights
 
 
-def _paged_attention(*arguments: Any, **keywords: Any) -> tuple[Tensor, None]:
+def _paged_attention(*arguments: Any, **keywords: Any) -> tuple[Tensor, Tensor | None]:
     """Under this name a model gets no mask, and so would lose its padding."""
     if "read_index" not in keywords:
         raise UnsupportedError("'paged|attnjit' is for continuous batching alone; 'attnjit' serves every call")
     return _attention(*arguments, **keywords)
+
+
+def _wants_weights(keywords: dict[str, Any]) -> bool:
+    """Not every model passes the flag on to its layers. Those that do not have their outputs collected by hooks."""
+    collected = _active_collector.get() or ()
+    return bool(keywords.get("output_attentions")) or any(name.endswith("attentions") for name in collected)
 
 
 def _states_causal(module: torch.nn.Module) -> bool:

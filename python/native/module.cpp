@@ -64,8 +64,8 @@ std::set<std::string> tensors_by_key_storage(const PlanCache& plans) {
 }
 
 using TypeAndShape = std::pair<std::string, std::vector<std::int64_t>>;
-/// A symbol's number or -1, and the extent is `symbol // divisor + offset`. Null for an axis of any extent.
-using AxisRule = std::optional<std::tuple<int, std::int64_t, std::int64_t>>;
+/// A symbol's number or -1, and the extent is `symbol * factor // divisor + offset`. Null for any extent.
+using AxisRule = std::optional<std::tuple<int, std::int64_t, std::int64_t, std::int64_t>>;
 using Layout = std::pair<std::string_view, std::vector<AxisRule>>;
 
 /// Every tensor's type and axes, from which a tracer works out the outputs of symbolic inputs.
@@ -84,8 +84,12 @@ std::map<std::string, Layout> layouts(const PlanCache& plans, const std::map<std
     for (const Axis& axis : operand.axes) {
       AxisRule& rule = axes.emplace_back();
       if (axis.may_be_one) continue;
-      if (axis.rule == Axis::Rule::fixed) rule = {-1, 1, axis.extent};
-      if (axis.rule == Axis::Rule::symbol) rule = {static_cast<int>(axis.symbol), axis.divisor, axis.extent};
+      if (axis.rule == Axis::Rule::fixed) rule = {-1, 1, 1, axis.extent};
+      if (axis.rule != Axis::Rule::symbol) continue;
+      rule = {static_cast<int>(axis.symbol), 1, axis.divisor, axis.extent};
+      if (axis.symbol != Symbol::keys) continue;
+      const int page_size = problem.geometry.page_size;  // As `Binding::output_keys` has it.
+      rule = {static_cast<int>(page_size > 0 ? Symbol::table : Symbol::kv_tokens), std::max(page_size, 1), 1, 0};
     }
   }
   return result;

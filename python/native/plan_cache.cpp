@@ -74,6 +74,7 @@ PlanCache::PlanCache(Spec spec, const std::optional<std::vector<std::string>>& o
     if (!operand.optional) outputs_.push_back(operand.name);
   }
   if (!outputs) {
+    if (spec_.definition()->modes.pass == Pass::weights) outputs_.emplace_back("weights");
     for (const Operand& operand : operands_) {
       if (operand.gradient_of >= 0 && !operands_[static_cast<std::size_t>(operand.gradient_of)].optional)
         outputs_.push_back(operand.name);
@@ -122,6 +123,9 @@ Sizes PlanCache::add_outputs(const Problem& problem, Tensors& tensors) const {
     if (tensors.find(name) != nullptr) continue;
     const Operand& output = problem.operand(name);
     if (!problem.can_give(output)) reject("'{}' is asked for, but its tensor is missing", name);
+    if (problem.modes().pass == Pass::weights && binding.symbols[Symbol::keys] == Symbols::unknown &&
+        problem.modes().kv_layout == Layout::ring && problem.has("kv_lens"))
+      reject("a ring's keys are counted beyond its capacity, so pass '{}' itself, with room for max(kv_lens)", name);
     tensors.set(name, {nullptr, output.dtype, binding.shape_for(output)});
   }
   return sizes;

@@ -10,7 +10,7 @@ endif()
 
 add_test(NAME random_programs COMMAND attnjit_tests --test-suite=random_programs)
 
-set(on_every_device differential,differential_backward,large_cache,summaries,forked_gpu)
+set(on_every_device differential,differential_backward,differential_weights,large_cache,summaries,forked_gpu)
 
 # add_differential_test(NAME VARIABLE=VALUE...)
 function(add_differential_test name)

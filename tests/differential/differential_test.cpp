@@ -36,6 +36,12 @@ TEST_CASE("random backward passes agree with the reference" * doctest::test_suit
     check_seed(seed, {"differential_backward", Pass::backward, 4, open_device}, first == last);
 }
 
+TEST_CASE("random weights agree with the reference" * doctest::test_suite("differential_weights")) {
+  const auto [first, last] = seeds(device_id() == "cpu" ? random_rounds(6, 1000) : random_rounds(1, 100));
+  for (int seed = first; seed <= last; ++seed)
+    check_seed(seed, {"differential_weights", Pass::weights, 4, open_device}, first == last);
+}
+
 // Without compiling, this gets through many more specs.
 TEST_CASE("every target has a program for every random spec" * doctest::test_suite("random_programs")) {
   const std::vector targets = {cpu_target("avx2"),
@@ -52,8 +58,8 @@ TEST_CASE("every target has a program for every random spec" * doctest::test_sui
   for (int seed = first; seed <= last; ++seed) {
     Dice dice(static_cast<std::uint64_t>(seed));
     const Target target = dice.pick(targets);
-    const bool is_backward = dice.about("pass").one_in(3);
-    const RandomSpec spec = random_spec(dice.about("spec"), is_backward ? Pass::backward : Pass::forward);
+    const Pass pass = dice.about("pass").pick({Pass::forward, Pass::forward, Pass::forward, Pass::backward, Pass::backward, Pass::weights});
+    const RandomSpec spec = random_spec(dice.about("spec"), pass);
     INFO(fmt::format("\n{}\n{}{} on {}", command_for(seed, "random_programs"), spec.text,
                      Shape{.dims = spec.dims}.text(), target.name));
     const Problem problem =

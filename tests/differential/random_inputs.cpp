@@ -166,6 +166,8 @@ class Variation {
     for (const auto& [name, tensor] : inputs_) {
       const bool is_list = name == "page_table" || name == "indices" || name == "slots";
       const bool is_length = name.ends_with("_lens") || name.ends_with("_offsets");
+      // The weights of a ring have a column for every token so far.
+      if (name == "kv_lens" && modes_.kv_layout == Layout::ring && modes_.pass == Pass::weights) continue;
       if (!(is_list || (is_length && !only_hides)) || free_.one_in(3)) continue;
       const int rarity = free_.pick({1, 2, 3, 10});
       const bool stays_near = !only_hides && free_.one_in(2);

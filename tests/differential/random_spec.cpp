@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "generator/language/settings.h"
 #include "support/arithmetic.h"
 #include "support/errors.h"
 #include "tests/support/random_mask.h"
@@ -20,7 +21,7 @@ class SpecWriter {
  public:
   SpecWriter(const Dice& dice, Pass pass)
       : dice_(dice),
-        kind_(pass == Pass::backward ? "backward"
+        kind_(pass != Pass::forward ? std::string(name_of(pass))
                                      : expand("{attention|attention|attention|{attention|indexer}|{indexer|append}|"
                                               "{append|attention|compressor|merge}}")),
         masks_(static_cast<unsigned>(dice_.bits()), RandomMask::Functions::exact, kind_ == "indexer" ? "kv_h" : "h"),
@@ -41,7 +42,7 @@ class SpecWriter {
       if (computes_scales && has("_scales[")) line("append_scales = absmax");
       write_rotation();
       if (kind_ != "append") write_scoring();
-      if (kind_ == "attention") write_attention();
+      if (kind_ == "attention" || kind_ == "weights") write_attention();
       if (kind_ == "indexer") write_indexer();
     }
     return {declarations() + text_, dims_, is_usual_};

@@ -25,6 +25,7 @@ double loss(const Workload& backward) {
   for (std::int64_t row = 0; row < rows[0] * rows[1] * rows[2]; ++row) {
     const Dims at = unravel(row, rows);
     for (const Expectation& output : reference->compute(at[0], at[1], at[2])) {
+      if (output.output == "max_scores") continue;
       const std::byte* gradient = address_of(backward.inputs.at("grad_" + output.output).view(), output.position);
       for (std::size_t i = 0; i < output.values.size(); ++i)
         sum += output.values[i] == -infinity ? 0 : output.values[i] * read_element(DType::f32, gradient + 4 * i);
@@ -79,7 +80,9 @@ TEST_CASE("every operator") {
        {"s + x - y", "y - s * x", "s / (2 + x * x)", "(3 + sin(s)) ** cos(x)", "s ** 3 / 8 + 2 ** x",
         "exp(s / 2) * exp2(x / 2)", "log(2 + s * s) + log2(9 + x)", "sqrt(5 + x) * rsqrt(1 + s * s)",
         "tanh(s + x) + sigmoid(s * y)", "abs(x) * s + min(x, y) + max(x, 0.3) * clamp(y, -1, 1)",
-        "s * floor(x) + ceil(y) * int(x) + (x > y)", "s + x % 0.7 + y // 0.7", "s * x if k % 2 == 0 else s + x * y"})
+        "s * floor(x) + ceil(y) * int(x) + (x > y)", "s + x % 0.7 + y // 0.7", "s * x if k % 2 == 0 else s + x * y",
+        "log1p(s * s) + erf(s * x)", "softplus(s + x) * relu(y) + softplus(0 * x) + softplus(30 + y)",
+        "where(k % 2 == 0, s, x) + sum(cos(i * pi * x) for i in range(3))"})
     check_by_differences("score = " + score);
 }
 
@@ -95,7 +98,7 @@ TEST_CASE("every setting that a gradient flows through") {
 
 TEST_CASE("a branch that is not taken, a hidden pair and an overflow in a tail give no NaN") {
   for (const std::string spec :
-       {"score = log(s * x) if s * x > 0 else 0", "score = sqrt(max(x, 0)) + s", "score = s + sigmoid(200 * x)",
+       {"score = log(s * x) if s * x > 0 else 0", "score = sqrt(max(x, 0)) + s", "score = s + sigmoid(200 * x)", "score = s + softplus(200 * x) / 200",
         "mask = k <= q\nscore = s * sqrt(x * x * (q - k + 0.5))", "score = s + log(x * x * (k % 2))"}) {
     Workload workload = make(header + spec, "q_len=9,heads=4,head_dim=3");
     for (const auto& [name, gradient] : gradients_of(workload)) {

@@ -8,32 +8,13 @@
 
 #include "runtime/device_state.h"
 #include "tests/support/allocations.h"
+#include "tests/support/launch.h"
 #include "tuner/verifier.h"
 
 namespace attnjit::test {
 namespace {
 
 bool is_cpu() { return device().state()->backend->target().api == Target::Api::cpu; }
-
-/// A workload's tensors on the device, with only some of its outputs.
-struct Launch {
-  Launch(const Workload& workload, const HostTensors& wanted) : runner(device(), workload), outputs(wanted) {
-    for (const auto& [name, view] : runner.tensors()) {
-      if (workload.inputs.contains(name) || wanted.contains(name)) tensors.set(name, view);
-    }
-  }
-
-  const HostTensors& run(const Plan& plan, const Buffer& workspace) const {
-    plan.launch(tensors, {.workspace = workspace.get()});
-    for (const auto& [name, output] : outputs)
-      device().download(output.bytes().data(), tensors.find(name)->data, output.bytes().size());
-    return outputs;
-  }
-
-  Runner runner;
-  HostTensors outputs;
-  Tensors tensors;
-};
 
 Tensors views_with(const Workload& workload, HostTensors outputs) {
   outputs.insert(workload.inputs.begin(), workload.inputs.end());

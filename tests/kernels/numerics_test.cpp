@@ -71,6 +71,29 @@ const double nan = std::nan("");
 
 TEST_SUITE_BEGIN("numerics");
 
+TEST_CASE("log1p, softplus and erf are accurate throughout their range") {
+  constexpr int dim = 256;
+  const std::array<double (*)(double), 3> functions = {[](double x) { return std::log1p(x); },
+                                                       [](double x) { return std::log1p(std::exp(x)); },
+                                                       [](double x) { return std::erf(x); }};
+  const Workload workload =
+      make("dtype = f32\ntensor x: float[heads, value_dim]\n"
+           "out_scale = where(h == 0, log1p(x[h, d]), where(h == 1, softplus(x[h, d]), erf(x[h, d])))",
+           fmt::format("q_len=1,kv_len=1,heads=3,head_dim={}", dim), Lengths::equal);
+  const HostTensor& x = workload.inputs.at("x");
+  fill(workload.inputs.at("v"), [](std::int64_t) { return 1; });
+  fill(x, [](std::int64_t i) {
+    const double size = 25 * std::exp2(-std::pow(static_cast<double>(i % dim) / 48, 2));
+    return i % 2 == 0 || (i < dim && size >= 1) ? size : -size;
+  });
+  for_each_output(workload, [&](const HostTensor& out) {
+    for (std::int64_t i = 0; i < out.elements(); ++i) {
+      const double expected = functions[static_cast<std::size_t>(i / dim)](x.get(i));
+      REQUIRE_MESSAGE(std::abs(out.get(i) / expected - 1) < 4e-6, "element ", i, " is ", x.get(i));
+    }
+  });
+}
+
 TEST_CASE("equal scores weigh alike, however large") {
   constexpr int dim = 64;
   for (const auto& [spec, largest] : {std::pair{"dtype = f16", 30000.0}, {"dtype = bf16\nscale = 0.3", 150000.0}}) {

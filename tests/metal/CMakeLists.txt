@@ -41,6 +41,7 @@ add_metal_test(metal_kernels sh -c [["$0" --test-suite=kernels --test-case="${AT
   $<TARGET_FILE:attnjit_tests> "${quick_cases}" WITH ATTNJIT_EMULATE_FAMILY=7)
 add_metal_test(metal_kinds attnjit_tests --test-suite=kinds)
 add_metal_test(metal_backward attnjit_tests --test-suite=backward,sweeps)
+add_metal_test(metal_weights attnjit_tests --test-suite=weights)
 add_metal_test(metal_batches attnjit_tests --test-suite=batches)
 add_metal_test(metal_numerics attnjit_tests --test-suite=numerics)
 add_metal_test(metal_platforms attnjit_tests --test-suite=platforms)

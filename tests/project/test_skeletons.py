@@ -36,6 +36,7 @@ OTHERS = [
     ["minimax-m3-indexer", "--target", "cuda:sm_80", "--family", "indexer"],
     [*RICH, "-Dkv_layout=paged", "-Dq_layout=ragged", "--target", "wgsl"],
     ["deepseek-v32-mla", "--target", "wgsl"],
+    *[[*RICH, "-Dkind=weights", "--target", target] for target in FAMILIES],
 ]
 DECLARATION = re.compile(
     r"^(?:INLINE .*? |CONSTANT constexpr \w+ |using |struct |#define |const |fn )(\w+)(?=[ (:])", re.M

@@ -75,6 +75,28 @@ def test_generation_matches_eager(name, cache, device):
         assert_close(*both(model, "eager", lambda given: model.generate(**given).logits, inputs))
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_attentions_match_eager(name, device):
+    model, batch = tiny(name, device), padded(device)
+    real = batch["attention_mask"].bool()
+    ours, eager = both(model, "eager", lambda: model(**batch, output_attentions=True).attentions)
+    assert len(ours) == 2
+    assert_close([layer.transpose(1, 2)[real] for layer in ours], [layer.transpose(1, 2)[real] for layer in eager])
+
+
+def test_generation_gives_attentions(device):
+    model, ids = tiny("gemma2", device), padded(device)["input_ids"]
+    options = {"do_sample": False, "output_attentions": True, "return_dict_in_generate": True, "max_new_tokens": 3}
+    assert_close(*both(model, "eager", lambda: model.generate(ids, **options).attentions))
+
+
+def test_attentions_show_the_dropout_that_was_applied(device):
+    q, k, v = torch.randn(3, 2, 2, 9, 8, device=device)
+    out, weights = attnjit.transformers._attention(torch.nn.Module(), q, k, v, None, 0.5, output_attentions=True)
+    assert (weights == 0).any()
+    assert_close(out.transpose(1, 2), weights @ v)
+
+
 def test_packed_sequences_do_not_see_each_other(device):
     model, ids = tiny("llama", device), padded(device)["input_ids"][:1]
     positions = torch.cat([torch.arange(12), torch.arange(8)])[None].to(device)

@@ -72,7 +72,7 @@ class RandomMask {
       return pick({"float(q)", "float(k)", "wave[k]", "wave[q]", "0.5", "(-2.25)", "0.0", "inf", "(q / 8)"});
     if (functions_ == Functions::all && random_() % 3 == 0) {
       return expand(pick({"exp(F)", "exp2(F)", "log(F)", "log2(F)", "tanh(F)", "sigmoid(F)", "sin(F)", "cos(F)",
-                          "F ** F", "min(F, F)", "max(F, F)"}),
+                          "log1p(F)", "erf(F)", "softplus(F)", "relu(F)", "F ** F", "min(F, F)", "max(F, F)"}),
                     depth);
     }
     return expand(pick({"F + F", "F - F", "F * F", "F / F", "-F", "abs(F)", "sqrt(F)", "floor(F)", "ceil(F)",

@@ -17,9 +17,10 @@ add_test(NAME kinds_webgpu
 add_test(NAME backward_webgpu
   COMMAND sh -c [[test -n "$ATTNJIT_FULL" && set --; exec "$0" --test-suite=backward,sweeps "$@"]]
           $<TARGET_FILE:attnjit_tests> "--test-case=a row's NaN*,gradients that meet*,in deterministic*")
+add_test(NAME weights_webgpu COMMAND attnjit_tests --test-suite=weights)
 add_test(NAME batches_webgpu COMMAND attnjit_tests --test-suite=batches)
 add_test(NAME numerics_webgpu COMMAND attnjit_tests --test-suite=numerics)
 add_test(NAME platforms_webgpu COMMAND attnjit_tests --test-suite=platforms)
 add_test(NAME program_webgpu COMMAND attnjit_tests --test-suite=program)
 set_tests_properties(webgpu batches_webgpu numerics_webgpu platforms_webgpu program_webgpu kernels_webgpu kinds_webgpu
-  backward_webgpu PROPERTIES ENVIRONMENT ATTNJIT_TEST_DEVICE=webgpu SKIP_RETURN_CODE 77 TIMEOUT 0)
+  backward_webgpu weights_webgpu PROPERTIES ENVIRONMENT ATTNJIT_TEST_DEVICE=webgpu SKIP_RETURN_CODE 77 TIMEOUT 0)
