@@ -7,6 +7,7 @@
 
 #include "attnjit/error.h"
 #include "cli/commands.h"
+#include "cli/misspellings.h"
 
 namespace attnjit::cli {
 namespace {
@@ -43,9 +44,18 @@ class CommandLine {
                             "mlir[:avx2|avx512|neon|sse2], cuda[:sm_90a], metal or wgsl (default: the device's)");
     emit_command.add_option("-o,--output", options_.output, "Write one file a step, and launch.json, to this folder");
 
-    spec_command("explain", "Show the family, the config and the map of empty, partial and full tiles", explain);
+    CLI::App& explain_command =
+        spec_command("explain", "Show the family, the config and the map of empty, partial and full tiles", explain);
+    explain_command.add_option("--sequence", options_.sequence, "The sequence to map")->capture_default_str();
+    explain_command.add_option("--head", options_.head, "The query head to map")->capture_default_str();
+    explain_command.add_option("--svg", options_.svg, "Also draw the mask under its tiles, in this file");
+    add_json(explain_command);
+
     add_json(command(app_, "devices", "List the devices, best first", list_devices));
-    command(app_, "specs", "List the built-in specs", list_specs);
+    command(app_, "specs", "List the built-in specs, or print one", list_specs)
+        .add_option("name", options_.specs, "The spec to print")
+        ->expected(1)
+        ->allow_extra_args(false);
     add_database_commands();
     command(app_, "batch", "Run one command for each line of standard input, and answer in JSON", batch)
         .add_option("--device", options_.device, "Keep this device and its compiler open between commands");
@@ -55,6 +65,7 @@ class CommandLine {
     try {
       app_.parse(std::vector(arguments.rbegin(), arguments.rend()));  // CLI11 takes them from the back.
     } catch (const CLI::ParseError& error) {
+      if (error.get_exit_code() != 0) reject_misspelt_option(app_, arguments);
       return app_.exit(error) == 0 ? 0 : exit_usage;
     }
     return 0;

@@ -7,19 +7,14 @@
 #include "runtime/device_state.h"
 #include "support/errors.h"
 #include "support/stopwatch.h"
+#include "tuner/check.h"
 #include "tuner/data/safetensors.h"
+#include "tuner/reference/reference.h"
 #include "tuner/runner.h"
-#include "tuner/verifier.h"
 #include "tuner/work.h"
 
 namespace attnjit::cli {
 namespace {
-
-/// The kernel that takes most of this workload.
-KernelChoice main_choice(const Plan& plan, const HostBinding& host) {
-  const std::vector<KernelChoice> choices = plan.choices();
-  return phase_of(host.problem(), host.binding().sizes()) == Phase::decode ? choices.front() : choices.back();
-}
 
 /// Inputs from a file stay as they are.
 Workload completed(const Options& options, const Device& device, const Workload& workload) {
@@ -51,15 +46,9 @@ void check(const Options& options) {
     Runner runner(device, workload);
     const Plan plan = runner.plan(options.plan_options());
     if (options.compile_only) return;
-    const Verifier verifier(host);
-    const Verdict verdict = verifier.check(runner.run(plan));
-    const KernelChoice choice = main_choice(plan, host);
-    if (!verdict.failure.empty())
-      fail("{}: {} {} differs from the reference: {}", label, choice.family, choice.config, verdict.failure);
-    fmt::print("ok  {}: error {:.1e} (limit {:.1e}) on {} of {} rows, {} {}\n", label, verdict.error,
-               verifier.tolerance(), verifier.checked_rows(), verifier.total_rows(), choice.family, choice.config);
-    if (!verifier.covers_every_output())
-      fmt::print("    The gradients of the spec's own tensors are left out at this size.\n");
+    const Check result = check_plan(plan, runner, host);
+    if (!result.passed) fail("{}: {}", label, result.text);
+    fmt::print("ok  {}: {}\n", label, result.text);
   };
   check_one(options.input.empty() ? options.shape().text() : options.input, given);
   if (!options.input.empty()) return;
@@ -84,7 +73,7 @@ void bench(const Options& options) {
   const Work work = count_work(host);
   const double tflops = work.flops / ms / 1e9;
   const double gbps = work.bytes / ms / 1e6;
-  const KernelChoice choice = main_choice(*plan, host);
+  const KernelChoice choice = main_choice(*plan, host.binding().sizes());
   if (options.json) {
     const nlohmann::ordered_json result = {{"ms", ms},
                                            {"tflops", tflops},

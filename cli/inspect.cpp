@@ -3,9 +3,7 @@
 #include <algorithm>
 
 #include "cli/commands.h"
-#include "cli/tile_picture.h"
 #include "generator/backends.h"
-#include "generator/problem/identity.h"
 #include "runtime/device_state.h"
 #include "runtime/planning/selection.h"
 #include "support/arithmetic.h"
@@ -13,6 +11,9 @@
 #include "support/files.h"
 #include "support/text.h"
 #include "tuner/data/synthesis.h"
+#include "tuner/inspection/explanation.h"
+#include "tuner/inspection/listing.h"
+#include "tuner/job.h"
 
 namespace attnjit::cli {
 namespace {
@@ -48,40 +49,13 @@ std::pair<Problem, Sizes> describe_work(const Options& options, const Target& ta
   return {std::move(problem), sizes};
 }
 
-void print_kernels(std::vector<Step> steps) {
-  std::erase_if(steps, [](const Step& step) { return step.is_fill; });
-  steps.erase(std::ranges::unique(steps, {}, &Step::name).begin(), steps.end());
-  // The separator is the one that MLIR's tools split their input at.
-  for (const Step& step : steps)
-    fmt::print("{}// step {}\n{}", &step == steps.data() ? "" : "// -----\n", step.name, step.source);
-}
-
-void print_families(const Request& request, const Selection& selection) {
-  const Candidate& chosen = selection.candidate;
-  fmt::print("family  {} (for {})\nconfig  {} ({})\n", chosen.family->name(), name_of(request.phase),
-             chosen.config.text(), selection.source);
-  for (const Family* family : families_of(request.target)) {
-    if (family == chosen.family) continue;
-    std::string reason = objection_to(*family, request);
-    if (reason.empty() && selection.source != "heuristic")
-      reason = fmt::format("it applies, but the choice is {}", selection.source);
-    if (reason.empty()) {
-      const Candidate best = find_candidate(request, family->name(), "");
-      reason = best.family == nullptr
-                   ? "none of its configs fits"
-                   : fmt::format("the cost model puts it at {:.2f} times the time",
-                                 family->cost(request, best.config) / chosen.family->cost(request, chosen.config));
-    }
-    fmt::print("not {}: {}\n", family->name(), reason);
-  }
-}
-
 /// Where a mask or a list of keys is too large to make up, it is made for shorter sequences.
-Outline outline_to_draw(const Options& options) {
+Outline outline_to_draw(const Options& options, std::vector<std::string>& notes) {
   constexpr double affordable_bytes = 512e6;
   constexpr double quick_bytes = 64e6;
   const Spec spec = options.load_spec();
   const Params params = options.param_values();
+  require_params(*spec.definition(), params);
   Shape shape = options.shape();
   std::optional<Outline> made = outline(spec, shape, params, affordable_bytes);
   if (made) return std::move(*made);
@@ -90,8 +64,9 @@ Outline outline_to_draw(const Options& options) {
     shape.kv_len = ceil_div(shape.kv_len, 2);
     made = outline(spec, shape, params, std::max(shape.q_len, shape.kv_len) > 1 ? quick_bytes : infinity);
   }
-  fmt::print("\nThe tensors that decide the tiles are too large to make up, so the map is for q_len={},kv_len={}.\n",
-             shape.q_len, shape.kv_len);
+  notes.push_back(
+      fmt::format("The tensors that decide the tiles are too large to make up, so the map is for q_len={},kv_len={}.",
+                  shape.q_len, shape.kv_len));
   return std::move(*made);
 }
 
@@ -104,7 +79,7 @@ void emit(const Options& options) {
   const Candidate candidate =
       select_kernel(request, sizes, options.restriction(), database_path(options.device_options())).candidate;
   const Program program = candidate.family->build(request, candidate.config);
-  if (options.output.empty()) return print_kernels(program.steps);
+  if (options.output.empty()) return fmt::print("{}", listing_of(program));
   const std::filesystem::path folder = options.output;
   std::filesystem::create_directories(folder);
   for (const auto& [name, text] : export_program(program, problem, target)) write_file(folder / name, {text});
@@ -115,17 +90,16 @@ void explain(const Options& options) {
   const Target& target = device.state()->backend->target();
   const auto [problem, sizes] = describe_work(options, target);
   const Request request{problem, target, phase_of(problem, sizes)};
-  fmt::print("spec    {} ({})\ndevice  {} ({})\n", problem.definition->name(), dims_of(problem), device.info().id,
-             target.name);
-  const Selection selection = select_kernel(request, sizes, options.restriction(), device);
-  print_families(request, selection);
-  const TileExtents tile = selection.candidate.family->tile(request, selection.candidate.config);
+  Explanation explanation(device, request, select_kernel(request, sizes, options.restriction(), device));
+  const Focus focus{.sequence = options.sequence, .head = options.head, .draws = !options.svg.empty()};
   if (options.input.empty()) {
-    const Outline made = outline_to_draw(options);
-    print_tiles(HostBinding(made.spec, made.tensors, options.param_values()), tile, request.phase);
+    const Outline made = outline_to_draw(options, explanation.notes);
+    explanation.examine(HostBinding(made.spec, made.tensors, options.param_values()), focus);
   } else {
-    print_tiles(HostBinding(options.load_workload(options.load_spec())), tile, request.phase);
+    explanation.examine(HostBinding(options.load_workload(options.load_spec())), focus);
   }
+  if (focus.draws) write_file(options.svg, {explanation.svg()});
+  fmt::print("{}\n", options.json ? explanation.json() : explanation.text());
 }
 
 }  // namespace attnjit::cli

@@ -21,7 +21,8 @@ void list_devices(const Options& options) {
   if (options.json) print_json(all);
 }
 
-void list_specs(const Options& /*options*/) {
+void list_specs(const Options& options) {
+  if (!options.specs.empty()) return fmt::print("{}", options.load_spec().definition()->sources.front().text);
   for (const std::string& name : Spec::builtin_names()) {
     const Spec spec = Spec::load(name);
     const std::string& text = spec.definition()->sources.front().text;

@@ -5,6 +5,8 @@
 
 #include "support/errors.h"
 #include "support/text.h"
+#include "tuner/job.h"
+#include "tuner/spec_names.h"
 
 namespace attnjit::cli {
 
@@ -16,6 +18,8 @@ Overrides Options::overrides() const {
   }
   return values;
 }
+
+Spec Options::load_spec(std::size_t index) const { return find_spec(specs[index], overrides()); }
 
 Params Options::param_values() const {
   Params values;
@@ -30,6 +34,7 @@ Params Options::param_values() const {
 }
 
 Workload Options::load_workload(const Spec& spec, std::size_t shape_index) const {
+  require_params(*spec.definition(), param_values());
   return input.empty() ? synthesise(spec, shape(shape_index), param_values(), uneven ? Lengths::uneven : Lengths::equal)
                        : attnjit::load_workload(spec, input, param_values());
 }

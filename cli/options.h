@@ -28,11 +28,14 @@ struct Options {
   std::string suite;
   std::string workload;
   std::string report;
+  std::string svg;
   std::string timeout = "30s";
   std::string older_than;
   std::vector<std::string> files;
   std::vector<std::string> tables;
   std::size_t trials = SIZE_MAX;
+  std::int64_t sequence = 0;
+  std::int64_t head = 0;
   double peak_tflops = 0;
   double peak_gbps = 0;
   bool failures = false;
@@ -52,7 +55,7 @@ struct Options {
   PlanOptions plan_options() const { return {.family = family, .config = config}; }
   Restriction restriction() const { return {family, Config::parse(config)}; }
   Overrides overrides() const;
-  Spec load_spec(std::size_t index = 0) const { return Spec::load(specs[index], overrides()); }
+  Spec load_spec(std::size_t index = 0) const;
   Params param_values() const;
   Shape shape(std::size_t index = 0) const { return Shape::parse(shapes.empty() ? "" : shapes[index]); }
   /// From `input` if there is one, and else made up for the shape.

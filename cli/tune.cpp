@@ -10,6 +10,7 @@
 #include "support/files.h"
 #include "support/text.h"
 #include "tuner/search/campaign.h"
+#include "tuner/search/progress.h"
 #include "tuner/search/report.h"
 #include "tuner/suite.h"
 
@@ -23,10 +24,8 @@ constexpr double least_seconds_in_suite = 5;
 const char* erase_line() { return isatty(STDERR_FILENO) != 0 ? "\r\x1b[K" : ""; }
 
 void show_trial(const Trial& trial, std::size_t tried, std::size_t total) {
-  const Measurement& result = trial.result;
-  fmt::print(stderr, "{}[{}/{}] {} {}: {}{}", erase_line(), tried, total, trial.family, trial.config,
-             result.ok() ? fmt::format("{:.4g} ms", result.ms) : fmt::format("{}: {}", result.status, result.detail),
-             result.ok() && *erase_line() != '\0' ? "" : "\n");
+  fmt::print(stderr, "{}{}{}", erase_line(), progress_line(trial, tried, total),
+             trial.result.ok() && *erase_line() != '\0' ? "" : "\n");
 }
 
 void show_failure(const JobResult& result) {
@@ -37,11 +36,7 @@ void show_failure(const JobResult& result) {
 void show_result(const JobResult& result) {
   show_failure(result);
   if (!result.outcome) return;
-  const Outcome& outcome = *result.outcome;
-  const Winner& winner = outcome.winner;
-  fmt::print("{}: {} {}, {:.4g} ms ({:.2f}x the default) on {}; {} of {} tried, {} new\n", result.label, winner.family,
-             winner.config, winner.ms, winner.default_ms / winner.ms, result.device, outcome.trials.size(),
-             outcome.candidates, outcome.new_trials);
+  fmt::print("{}: {}\n", result.label, outcome_line(*result.outcome, result.device));
   std::fflush(stdout);
 }
 

@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(attnjit_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN attnjit ${sources})
 set_target_properties(attnjit_python PROPERTIES OUTPUT_NAME _core)
-target_link_libraries(attnjit_python PRIVATE attnjit_dlpack attnjit_runtime attnjit_warnings)
+target_link_libraries(attnjit_python PRIVATE attnjit_dlpack attnjit_tuner attnjit_warnings)
 target_compile_definitions(attnjit_python PRIVATE ATTNJIT_VERSION="${PROJECT_VERSION}")
 attnjit_export_only(attnjit_python "${PROJECT_SOURCE_DIR}/cmake/module.map")
 add_dependencies(attnjit_python attnjit)

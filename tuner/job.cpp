@@ -32,20 +32,22 @@ Spec typed_spec(const Problem& problem) {
   return Spec::parse(definition.sources.front().text, overrides, definition.name());
 }
 
-void require_params(const Problem& problem, const Params& params) {
-  check_params(*problem.definition, params);
-  const std::vector<ParamDeclaration>& declared = problem.definition->params;
-  for (std::size_t i = 0; i < declared.size(); ++i) {
-    if (problem.reads_param[i] && !declared[i].default_value && !params.contains(declared[i].name))
-      reject("the spec '{}' needs a value for the param '{}'", problem.definition->name(), declared[i].name);
+}  // namespace
+
+void require_params(const Definition& definition, const Params& params) {
+  check_params(definition, params);
+  for (const Expr node : schedule(active_formulas(definition))) {
+    if (node->op != Op::param) continue;
+    const ParamDeclaration& param = definition.params[static_cast<std::size_t>(node->index)];
+    if (!param.default_value && !params.contains(param.name))
+      reject("the spec '{0}' needs a value for the param '{1}'; give it with -P {1}=VALUE", definition.name(),
+             param.name);
   }
 }
 
-}  // namespace
-
 Job Job::of_shape(const Spec& spec, const Shape& shape, const Params& params, std::size_t alignment) {
   Problem problem = make_problem(spec, shape, Lengths::equal, alignment);
-  require_params(problem, params);
+  require_params(*problem.definition, params);
   if (shape.batch * std::max(shape.q_len, shape.kv_len) > int32_max)
     reject("the shape {} has more than 2^31 tokens", shape.text());
   const Sizes sizes = sizes_of(problem, shape);
@@ -69,7 +71,7 @@ std::vector<Job> Job::of_record(const PlanRecord& record, const Params& params) 
   for (const ParamDeclaration& param : problem.definition->params) {
     if (params.contains(param.name)) own[param.name] = params.at(param.name);
   }
-  require_params(problem, own);
+  require_params(*problem.definition, own);
   std::vector<Job> jobs;
   for (const Sizes& sizes : record.sizes) {
     const Shape shape = shape_like(problem, sizes);

@@ -34,4 +34,7 @@ struct Job {
   std::string file{};  ///< Real inputs, in place of those made up for `shape`.
 };
 
+/// Rejects what a launch would, in the command line's terms.
+void require_params(const Definition& definition, const Params& params);
+
 }  // namespace attnjit

@@ -19,6 +19,17 @@ Runner::Runner(Device device, const Workload& workload)
   for (const auto& [name, tensor] : outputs_) place(name, tensor);
 }
 
+Runner::Runner(Device device, const Workload& workload, const Tensors& call)
+    : device_(std::move(device)),
+      spec_(workload.spec),
+      inputs_(workload.inputs),
+      outputs_(workload.make_outputs()),
+      tensors_(call),
+      options_{.params = workload.params} {
+  std::erase_if(outputs_, [&](const auto& output) { return call.find(output.first) == nullptr; });
+  for (const auto& [name, tensor] : outputs_) place(name, tensor);
+}
+
 Plan Runner::plan(PlanOptions options) const {
   options.params = options_.params;
   return device_.plan(spec_, tensors_, options);

@@ -11,6 +11,9 @@ namespace attnjit {
 class Runner {
  public:
   Runner(Device device, const Workload& workload);
+  /// As `call` would run: on its own inputs, of which the workload holds copies, and with only its outputs. Nothing of
+  /// `call` is written.
+  Runner(Device device, const Workload& workload, const Tensors& call);
 
   /// With the workload's params as the typical ones.
   Plan plan(PlanOptions options = {}) const;

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "generator/backends.h"
+#include "tuner/spec_names.h"
 
 namespace attnjit {
 namespace {
@@ -39,7 +40,7 @@ std::vector<Job> llm_suite_jobs(const std::string& spec, const Overrides& overri
     for (const Shape& shape : shapes) jobs.push_back(Job::of_shape(loaded, shape, params, target.row_alignment));
   };
   const Shapes shapes = usual_shapes(target);
-  const Spec as_written = Spec::load(spec, overrides);
+  const Spec as_written = find_spec(spec, overrides);
   if (!never_prefill.contains(spec)) add(as_written, shapes.prefill);
   const Kind kind = as_written.definition()->modes.kind;
   if (never_decode.contains(spec) || kind == Kind::compressor || kind == Kind::merge) return jobs;

@@ -3,16 +3,14 @@
 import os
 import signal
 import sys
-from pathlib import Path
 
-from ._devices import offer_nvrtc
+from ._devices import PROGRAM, offer_nvrtc
 
 
 def main() -> None:
-    program = Path(__file__).parent / "bin" / "attnjit"
     offer_nvrtc()
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the program would inherit that.
-    os.execv(program, ["attnjit", *sys.argv[1:]])
+    os.execv(PROGRAM, ["attnjit", *sys.argv[1:]])
 
 
 if __name__ == "__main__":

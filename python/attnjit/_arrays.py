@@ -5,11 +5,11 @@ from types import NoneType
 from typing import Any
 
 from . import _dlpack
-from ._devices import open_device
+from ._devices import Site, open_device
 from ._errors import InvalidInputError, UnsupportedError
 from ._recipe import Recipe, plans_of
 
-_NUMPY_TYPES = {"f32": "float32", "f16": "float16", "i32": "int32"}
+_NUMPY_TYPES = {"f32": "float32", "f16": "float16", "i32": "int32", "i8": "int8", "u8": "uint8"}
 
 
 def _numpy_empty(shape: list[int], dtype: str) -> Any:
@@ -34,13 +34,24 @@ def _in_framework_of(leader: Any, output: Any) -> Any:
     return getattr(package, "from_dlpack", lambda array: array)(output)
 
 
+def _leader_of(arguments: dict[str, Any]) -> Any:
+    for value in arguments.values():
+        if hasattr(value, "__dlpack_device__"):
+            return value
+    raise InvalidInputError("no argument is an array that DLPack can share")
+
+
+def site_of(arguments: dict[str, Any]) -> Site:
+    leader = _leader_of(arguments)
+    if _dlpack.is_numpy(leader):
+        return Site(arguments, open_device("cpu"), 0, _dlpack.expose, _numpy_empty)
+    device = open_device(_device_name(leader))
+    return Site(arguments, device, 0, _dlpack.expose, device.empty, lambda array: _in_framework_of(leader, array))
+
+
 def call(recipe: Recipe, arguments: dict[str, Any]) -> Any:
     plans = plans_of(recipe.text, recipe.outputs, recipe.options)
-    for leader in arguments.values():
-        if hasattr(leader, "__dlpack_device__"):
-            break
-    else:
-        raise InvalidInputError("no argument is an array that DLPack can share")
+    leader = _leader_of(arguments)
     if _dlpack.is_numpy(leader):
         is_plain = {type(leader), int, float, NoneType}.issuperset(map(type, arguments.values()))
         return plans.call(open_device("cpu"), arguments, _numpy_empty, None if is_plain else _dlpack.expose, 0)

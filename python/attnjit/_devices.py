@@ -1,9 +1,24 @@
 import functools
 import importlib.util
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from . import _core
+
+PROGRAM = Path(__file__).parent / "bin" / "attnjit"
+
+
+class Site(NamedTuple):
+    """Where a call would run, and how its framework shares and makes arrays."""
+
+    arguments: dict[str, Any]
+    device: _core.Device
+    stream: int
+    expose: Callable[[Any, int], Any]
+    allocate: Callable[[list[int], str], Any]
+    adopt: Callable[[Any], Any] = lambda array: array  # From what `allocate` gives to the framework's own type.
 
 
 @functools.cache

@@ -14,3 +14,9 @@ class UnsupportedError(Error, NotImplementedError):
     """Valid, but beyond what attnjit or this device runs."""
 
     __module__ = "attnjit"
+
+
+class MismatchError(Error, AssertionError):
+    """A kernel's result differs from the reference."""
+
+    __module__ = "attnjit"

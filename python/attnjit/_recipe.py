@@ -38,6 +38,13 @@ def forget_plans() -> None:
     _alive.clear()
 
 
+def renew_plans() -> None:
+    """Makes later calls find what has been tuned since. Specs of equal meaning share winners, so this is for all."""
+    for reference in _alive.valuerefs():
+        if (plans := reference()) is not None:
+            plans.renew()
+
+
 def make_recipe(text: str, name: str, defines: dict[str, str], outputs: tuple[str, ...] | None) -> Recipe:
     options = json.dumps({"name": name, "defines": defines}, sort_keys=True)
     plans = plans_of(text, outputs, options)

@@ -12,7 +12,7 @@ from torch.utils.dlpack import to_dlpack
 
 from . import _autograd, _dlpack
 from ._core import Device
-from ._devices import open_device
+from ._devices import Site, open_device
 from ._errors import InvalidInputError, UnsupportedError
 from ._recipe import Recipe, plans_of
 
@@ -59,6 +59,18 @@ def if_accepted(recipe: Recipe, arguments: dict[str, Any], token: Tensor) -> Ten
         return checked
     _prepare(recipe, arguments, token)
     return token
+
+
+def site_of(recipe: Recipe, arguments: dict[str, Any]) -> Site:
+    """For whatever reads the tensors' memory itself, and so needs no gradient."""
+    if recipe.follows_autocast and torch._C._is_any_autocast_enabled():
+        arguments = _with_one_type(arguments)
+    with torch.no_grad():
+        leader = _direct_leader(arguments)
+    if leader is None:
+        raise UnsupportedError("this needs plain tensors with data, outside torch.compile, vmap and other transforms")
+    device, stream = place_of(leader, leader.is_cuda and must_repeat(recipe))
+    return Site(arguments, device, stream, _expose, lambda shape, dtype: leader.new_empty(shape, dtype=_DTYPES[dtype]))
 
 
 def is_readable(value: Any) -> bool:
@@ -154,9 +166,14 @@ def must_repeat(recipe: Recipe) -> bool:
 def _launch(recipe: Recipe, arguments: dict[str, Any], leader: Tensor) -> Any:
     plans = plans_of(recipe.text, recipe.outputs, recipe.options)
     device, stream = place_of(leader, leader.is_cuda and must_repeat(recipe))
-    return plans.call(
-        device, arguments, lambda shape, dtype: leader.new_empty(shape, dtype=_DTYPES[dtype]), _expose, stream
-    )
+
+    def allocate(shape: list[int], dtype: str) -> Tensor:
+        return leader.new_empty(shape, dtype=_DTYPES[dtype])
+
+    if not torch.autograd.profiler._is_profiler_enabled:  # A range costs microseconds even with no profiler.
+        return plans.call(device, arguments, allocate, _expose, stream)
+    with torch.profiler.record_function(f"attnjit {plans.kind}: {plans.name}"):
+        return plans.call(device, arguments, allocate, _expose, stream)
 
 
 def _prepare(recipe: Recipe, arguments: dict[str, Any], leader: Tensor) -> None:

@@ -12,7 +12,10 @@
 
 #include "generator/language/settings.h"
 #include "python/native/call.h"
+#include "python/native/workbench.h"
+#include "runtime/planning/plan_record.h"
 #include "support/cores.h"
+#include "tuner/spec_names.h"
 
 namespace attnjit::python {
 namespace {
@@ -37,6 +40,13 @@ std::vector<std::string> names_of(const PlanCache& plans, Operand::Use use) {
   for (const Operand& operand : plans.operands()) {
     if (operand.use == use) names.push_back(operand.name);
   }
+  return names;
+}
+
+template <class Declarations>
+std::vector<std::string> names_in(const Declarations& declarations) {
+  std::vector<std::string> names;
+  for (const auto& declaration : declarations) names.push_back(declaration.name);
   return names;
 }
 
@@ -97,7 +107,7 @@ void define(nb::module_& module) {
   module.attr("version") = ATTNJIT_VERSION;
   module.def("default_threads", default_threads);
   module.def("read_spec", [](const std::string& path_or_name, const Overrides& defines) {
-    const Spec spec = Spec::load(path_or_name, defines);
+    const Spec spec = find_spec(path_or_name, defines);
     return std::pair(spec.name(), spec.definition()->sources.front().text);
   });
 
@@ -114,6 +124,9 @@ void define(nb::module_& module) {
           },
           nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def_prop_ro("kind", [](const PlanCache& self) { return kind_name(self.spec().definition()->modes); })
+      .def_prop_ro("name", [](const PlanCache& self) { return readable_name(*self.spec().definition()); })
+      .def_prop_ro("params", [](const PlanCache& self) { return names_in(self.spec().definition()->params); })
+      .def_prop_ro("tensors", [](const PlanCache& self) { return names_in(self.spec().definition()->tensors); })
       .def_prop_ro("states_types", states_types)
       .def_prop_ro("tensors_by_key_storage", tensors_by_key_storage)
       .def_prop_ro("outputs", &PlanCache::outputs)
@@ -122,7 +135,19 @@ void define(nb::module_& module) {
       .def_prop_ro("choices", choices_of)
       .def("layouts", layouts)
       .def("prepare", prepare)
+      .def("renew", &PlanCache::renew)
       .def("call", call, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
+
+  nb::class_<Workbench>(module, "Workbench")
+      .def(nb::init<PlanCache&, const ArrayDevice&, const nb::dict&, nb::handle, std::uintptr_t>(),
+           nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(), nb::keep_alive<1, 5>())
+      .def("explain", &Workbench::explain)
+      .def("source", &Workbench::source)
+      .def("check", &Workbench::check)
+      .def("reference", &Workbench::reference)
+      .def("tune", &Workbench::tune)
+      .def("plan", &Workbench::plan)
+      .def("plan_ahead", &Workbench::plan_ahead);
 }
 
 }  // namespace

@@ -64,17 +64,6 @@ Problem parse_problem(const Json& json, std::size_t alignment) {
   return problem;
 }
 
-/// A spec that was given no name goes by its first comment, or else by its statements.
-std::string readable_name(const Definition& definition) {
-  if (definition.name() != "<spec>") return definition.name();
-  constexpr std::size_t most_bytes = 72;
-  const std::vector<std::string> lines = split(definition.sources.front().text, '\n');
-  if (lines.empty()) return "plain attention";
-  const std::string name =
-      lines.front().starts_with("# ") ? lines.front().substr(2) : fmt::format("{}", fmt::join(lines, "; "));
-  return name.size() <= most_bytes ? name : name.substr(0, most_bytes) + "...";
-}
-
 /// How each record starts, since its names are sorted.
 constexpr std::string_view record_start = R"({"config":")";
 
@@ -95,6 +84,21 @@ bool is_torn(std::string_view line) {
 }
 
 }  // namespace
+
+std::string readable_name(const Definition& definition) {
+  if (definition.name() != "<spec>") return definition.name();
+  constexpr std::size_t most_bytes = 72;
+  std::vector<std::string> lines = split(definition.sources.front().text, '\n');
+  for (std::string& line : lines) line.erase(0, line.find_first_not_of(" \t\r"));  // As in Python's indented strings.
+  std::erase(lines, "");
+  if (lines.empty()) return "plain attention";
+  const std::string name =
+      lines.front().starts_with("# ") ? lines.front().substr(2) : fmt::format("{}", fmt::join(lines, "; "));
+  if (name.size() <= most_bytes) return name;
+  std::size_t end = most_bytes;
+  while (end > 0 && (name[end] & 0xc0) == 0x80) --end;  // Not within a UTF-8 sequence.
+  return name.substr(0, end) + "...";
+}
 
 KnownDims tensor_dims(const Problem& problem) {
   const Geometry& geometry = problem.geometry;

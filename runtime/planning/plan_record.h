@@ -24,6 +24,9 @@ struct PlanRecord {
   Params params{};  ///< Typical values.
 };
 
+/// A spec that was given no name goes by its first comment, or else by its statements.
+std::string readable_name(const Definition& definition);
+
 /// The dims that tensors decide, by the names that a shape gives them.
 KnownDims tensor_dims(const Problem& problem);
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "generator/problem/identity.h"
 #include "runtime/plan_state.h"
 #include "runtime/planning/plan_record.h"
 #include "runtime/planning/selection.h"
@@ -104,7 +105,15 @@ Plan Device::plan(const Spec& spec, const Tensors& tensors, const PlanOptions& o
   lay_out_workspace(*plan, tensors, options.largest);
   plan->batch_inputs = BatchInputs::of(problem);
   log_plan({problem, looked_up, restriction, state_->deterministic, options.params});
-  plan->load_kernels(databases);
+  try {
+    plan->load_kernels(databases);
+  } catch (const Error& error) {
+    if (!state_->kernels.is_strict()) throw;
+    // A server has many plans, and its operator needs to know which one to pack.
+    throw Error(error.kind(), fmt::format("cannot plan '{}' ({}) at batch={},q_len={},kv_len={}: {}",
+                                          readable_name(*problem.definition), dims_of(problem), typical.batch,
+                                          typical.query_tokens, typical.kv_len, error.what()));
+  }
   return Plan(plan);
 }
 

@@ -1,10 +1,11 @@
 import json
 import struct
 import subprocess
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from conftest import PROGRAM
+from conftest import PROGRAM, ROOT
 from safetensors.numpy import load_file, save, save_file
 
 pytestmark = pytest.mark.usefixtures("cpu")
@@ -143,7 +144,8 @@ def test_a_batch_answers_each_line_and_goes_on(cache, monkeypatch):
 
 def test_compile_only_leaves_what_a_check_needs(attnjit):
     check = ["check", "causal", "--shape", "q_len=20,heads=3,head_dim=24", "--device", "cpu"]
-    assert "strict mode forbids" in attnjit(*check, "--strict", status=1).stderr
+    refusal = attnjit(*check, "--strict", status=1).stderr
+    assert "'causal' (heads=3/3 dim=24/24 bf16) at batch=1,q_len=20,kv_len=20: strict mode forbids" in refusal
     assert attnjit(*check, "--compile-only").stdout == ""
     attnjit(*check, "--strict")
 
@@ -197,3 +199,39 @@ def test_explain_names_a_token_order_and_what_the_analysis_missed(attnjit):
     assert "boxes of 384 x 1, on a grid of n x 8" in dilated
     assert "gave up" not in dilated
     assert "gave up" in explain("(q - k + 0.5) ** 0.5 < 9")
+
+
+def test_explain_gives_json_and_a_picture(attnjit, tmp_path):
+    shape = ["--shape", "q_len=128,heads=2,kv_heads=2", "--config", "tile_q=32,tile_k=32", "--device", "cpu"]
+    done = attnjit("explain", "plain", "-Dmask=h == 0 or k <= q", *shape, "--head=1", "--json", "--svg", "mask.svg")
+    explained = json.loads(done.stdout)
+    assert (explained["family"], explained["config_source"]) == ("blocked", "given")
+    assert [explained["tiles"][kind] for kind in ("empty", "partial", "full")] == [6, 4, 6]
+    assert "6 empty, 4 partial, 6 full" in "".join(ElementTree.parse(tmp_path / "mask.svg").getroot().itertext())
+
+
+def test_specs_prints_a_spec(attnjit):
+    assert attnjit("specs", "gemma2-local").stdout == (ROOT / "specs/gemma2-local.attn").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "hint"),
+    [
+        (["specs", "Gemma_2"], "did you mean 'gemma2-global' or 'gemma2-local'?"),
+        (["check", "sliding-window"], "did you mean 'window'?"),
+        (["tune", "--suite", "llm", "gpt-oss"], "did you mean 'gpt-oss-global' or 'gpt-oss-local'?"),
+        (["bench", "zzzzzz"], "`attnjit specs` lists"),
+        (["check", "causal", "--dtype", "f16"], "write -D dtype=f16"),
+        (["tune", "causal", "--dtype=f16"], "write -D dtype=f16"),
+        (["db", "find", "causal", "--head-dim", "64"], "write --shape head_dim=64"),
+        (["bench", "causal", "--shap", "q_len=8"], "did you mean '--shape'?"),
+        (["check", "window", "--window", "8"], "-D window=8"),
+        (["check", "own.attn"], "give it with -P width=VALUE"),
+        (["explain", "own.attn"], "give it with -P width=VALUE"),
+        (["tune", "own.attn"], "give it with -P width=VALUE"),
+        (["explain", "causal", "--head", "32"], "head must be from 0 to 31"),
+    ],
+)
+def test_a_mistake_points_to_the_right_spelling(attnjit, tmp_path, arguments, hint):
+    (tmp_path / "own.attn").write_text("param width: int\nmask = q - k < width")
+    assert hint in attnjit(*arguments, status=2).stderr

@@ -191,6 +191,11 @@ def test_the_report_stands_alone_and_keeps_names_as_text(site: Site) -> None:
     assert {"Speed-ups", "Roofline", "Spread", "Effect of each parameter", "tile_q"} <= set(texts)
     assert any(text.startswith(name) for text in texts)
     assert tags.count("circle") == 4 + 1
+    assert "mask = k <= q" in texts
+    report = (site.folder / "report.html").read_text()
+    ticks = re.findall(r'class="tick"[^>]*>([^<]*)', report)
+    assert len(ticks) >= 6 and all(re.fullmatch(r"[\d.]+", tick) for tick in ticks)
+    assert re.search(r'class="label"[^>]*>1\b', report)
     assert site.rows("winners")[0]["spec"] == name
 
 

@@ -25,9 +25,8 @@ std::map<std::string, Team> form_teams(const Campaign& campaign) {
   std::map<std::string, Team> teams;
   for (const std::string& id : campaign.devices) {
     const Device device = Device::open(id, campaign.setup.options);
-    const Backend& backend = *device.state()->backend;
-    if (backend.is_emulated()) reject("an emulator's timings mean nothing, so it cannot be tuned");
-    const Target& target = backend.target();
+    require_tunable(device);
+    const Target& target = device.state()->backend->target();
     const std::string model = fmt::format("{} x{}", target.name, target.workers);
     teams.try_emplace(model, Team{target}).first->second.devices.push_back(device.info().id);
   }
@@ -96,7 +95,7 @@ class Schedule {
     while (const auto next = take(team)) {
       TuneOptions options = campaign_->options;
       options.budget_seconds = next->second;
-      JobResult result{next->first.label(), device};
+      JobResult result{next->first.label(), device, next->first.problem().definition, next->first.params};
       try {
         result.outcome = tune(next->first, team.target, setup, options);
       } catch (const NoWinner& error) {

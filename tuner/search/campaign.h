@@ -13,6 +13,8 @@ namespace attnjit {
 struct JobResult {
   std::string label;
   std::string device;
+  std::shared_ptr<const Definition> spec;
+  Params params;
   std::optional<Outcome> outcome{};
   std::string failure{};               ///< If it has no outcome.
   std::vector<Trial> failed_trials{};  ///< If that is because no candidate was right.

@@ -302,6 +302,10 @@ class Tuning {
 
 }  // namespace
 
+void require_tunable(const Device& device) {
+  if (device.state()->backend->is_emulated()) reject("an emulator's timings mean nothing, so it cannot be tuned");
+}
+
 Outcome tune(const Job& job, const Target& target, const WorkerSetup& setup, const TuneOptions& options) {
   return Tuning(job, target, setup, options).run();
 }

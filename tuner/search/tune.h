@@ -43,6 +43,9 @@ class NoWinner : public Error {
   std::vector<Trial> trials_;
 };
 
+/// Rejects a device whose timings mean nothing.
+void require_tunable(const Device& device);
+
 /// Searches until the budget is spent, then times the best again, interleaved with the default. Stores each trial as it
 /// ends, and the winner, in the database of `setup`. `target` is its device's. May throw `NoWinner`.
 Outcome tune(const Job& job, const Target& target, const WorkerSetup& setup, const TuneOptions& options);

@@ -1,62 +1,54 @@
-#include "cli/tile_picture.h"
+#include "tuner/inspection/tile_survey.h"
 
 #include <algorithm>
-#include <array>
+#include <cmath>
 #include <random>
-#include <ranges>
-
-#include <fmt/ranges.h>
 
 #include "support/arithmetic.h"
-#include "support/errors.h"
-#include "tuner/tile_map.h"
 
-namespace attnjit::cli {
+namespace attnjit {
 namespace {
 
-/// The tiles of the first heads of sequence 0, a line of marks at a time.
-class TilePicture {
+/// Goes through the tiles a line of marks at a time.
+class Surveyor {
  public:
-  TilePicture(const HostBinding& host, const TileExtents& extents, Phase phase)
-      : map_(host, extents, summary_budget(phase)),
-        is_sparse_(host.problem().modes().sparse),
+  Surveyor(TileMap& map, const Tile& all, const TileExtents& extents, bool is_sparse)
+      : map_(map),
+        is_sparse_(is_sparse),
         extents_(extents),
-        all_(map_.sequence(0)),
+        all_(all),
         first_column_(all_.k_lo / extents.keys),
         rows_(ceil_div(all_.q_hi + 1, extents.queries)),
         columns_(ceil_div(all_.k_hi + 1, extents.keys) - first_column_),
         columns_per_mark_(ceil_div(columns_, most_marks)) {}
 
-  void print() {
-    if (rows_ == 0 || columns_ == 0) return;
-    const std::int64_t rows_per_line = ceil_div(rows_, most_lines);
-    if (const TokenOrder& order = extents_.order; !order.is_natural()) {
-      fmt::print("\nTokens are taken in boxes of {} x {}, on a grid of n x {}.", order.height(),
-                 fmt::join(std::views::reverse(order.box), " x "), fmt::join(std::views::reverse(order.grid), " x "));
-    }
-    fmt::print("\nTiles of {} queries by {} keys in sequence 0, {} by {} to a mark (. empty, + partial, # full):\n",
-               extents_.queries, extents_.keys, rows_per_line, columns_per_mark_);
+  TileSurvey run() {
+    TileSurvey survey{.rows_per_line = ceil_div(rows_, most_lines), .columns_per_mark = columns_per_mark_};
+    // Each row of a sparse problem has a list to read.
+    const std::int64_t most_rows = is_sparse_ ? ceil_div(most_lists_in_line, extents_.queries) : rows_;
     Counts totals{};
-    bool is_sampled = false;
-    for (std::int64_t top = 0; top < rows_; top += rows_per_line) {
-      const std::int64_t rows = std::min(rows_per_line, rows_ - top);
+    for (std::int64_t top = 0; top < rows_; top += survey.rows_per_line) {
+      const std::int64_t rows = std::min(survey.rows_per_line, rows_ - top);
       line_ = {std::string(static_cast<std::size_t>(ceil_div(columns_, columns_per_mark_)), ' ')};
       std::int64_t seen = 0;
-      for (; seen < rows && line_.tests < most_tests_in_line; ++seen) draw(top + seen, 0, columns_);
-      is_sampled = is_sampled || seen < rows;
+      for (; seen < std::min(rows, most_rows) && line_.tests < most_tests_in_line; ++seen)
+        draw(top + seen, 0, columns_);
+      survey.is_estimated = survey.is_estimated || seen < rows;
       for (std::size_t kind = 0; kind < totals.size(); ++kind)
         totals[kind] += line_.counts[kind] * static_cast<double>(rows) / static_cast<double>(seen);
-      fmt::print("{:>8} {}\n", top * extents_.queries, line_.text);
+      survey.lines.push_back({top * extents_.queries, line_.text});
     }
-    fmt::print("{:.0f} empty, {:.0f} partial, {:.0f} full{}\n", totals[0], totals[1], totals[2],
-               is_sampled ? " (estimated from the first rows of each line)" : "");
-    report_missed_tiles();
+    std::ranges::transform(totals, survey.counts.begin(), [](double total) { return std::llround(total); });
+    survey.sampled = std::ssize(samples_);
+    survey.sampled_empty = std::ranges::count_if(samples_, [&](const Tile& tile) { return !has_visible_pair(tile); });
+    return survey;
   }
 
  private:
   static constexpr std::int64_t most_marks = 100;
   static constexpr std::int64_t most_lines = 40;
-  static constexpr std::int64_t most_tests_in_line = 1 << 18;
+  static constexpr std::int64_t most_tests_in_line = 1 << 16;
+  static constexpr std::int64_t most_lists_in_line = 32;
   static constexpr std::size_t most_samples = 24;
   static constexpr std::string_view marks = ".+#";
   using Counts = std::array<double, marks.size()>;
@@ -70,9 +62,9 @@ class TilePicture {
   /// Halves a partial run of tiles, so that only the tiles along a regular mask's edge are examined.
   void draw(std::int64_t row, std::int64_t begin, std::int64_t end) {
     ++line_.tests;
-    const Tile tile{0,
-                    0,
-                    extents_.heads - 1,
+    const Tile tile{all_.b,
+                    all_.h_lo,
+                    all_.h_hi,
                     row * extents_.queries,
                     std::min((row + 1) * extents_.queries - 1, all_.q_hi),
                     std::max((first_column_ + begin) * extents_.keys, all_.k_lo),
@@ -113,14 +105,7 @@ class TilePicture {
     return false;
   }
 
-  void report_missed_tiles() {
-    const auto missed = std::ranges::count_if(samples_, [&](const Tile& tile) { return !has_visible_pair(tile); });
-    if (missed == 0) return;
-    fmt::print("The analysis gave up on parts of the mask: {} of {} sampled partial tiles are in fact empty.\n", missed,
-               samples_.size());
-  }
-
-  TileMap map_;
+  TileMap& map_;
   bool is_sparse_;
   TileExtents extents_;
   Tile all_;
@@ -133,8 +118,8 @@ class TilePicture {
 
 }  // namespace
 
-void print_tiles(const HostBinding& host, const TileExtents& extents, Phase phase) {
-  if (host.binding().sizes().batch > 0) TilePicture(host, extents, phase).print();
+TileSurvey survey_tiles(TileMap& map, const Tile& all, const TileExtents& extents, bool is_sparse) {
+  return Surveyor(map, all, extents, is_sparse).run();
 }
 
-}  // namespace attnjit::cli
+}  // namespace attnjit
