@@ -23,7 +23,8 @@ constexpr double letter_width = 7;
 
 constexpr std::array<std::string_view, MaskRaster::all_visible> shade_colours = {"#a9c6e8", "#7fa9db", "#558ccd",
                                                                                  "#2a6fbf"};
-constexpr std::string_view partial_paint = R"(fill="#f5a623" fill-opacity=".38")";
+constexpr std::string_view partial_paint = R"(fill="#fcdca6")";
+constexpr std::string_view outline_paint = R"(fill="none" stroke="#ef9412")";
 constexpr std::string_view line_paint = R"(fill="none" stroke="#1b2733" stroke-opacity=".3")";
 
 std::string label(double x, double y, std::string_view text, std::string_view attributes = "") {
@@ -63,10 +64,13 @@ class Panel {
     const std::string scale = grid.queries * grid.keys == 1
                                   ? "every pair"
                                   : fmt::format("{} x {} pairs to a dot, sampled", grid.queries, grid.keys);
-    return label(0, -8, fmt::format("{}: {}", raster_.title, scale)) +
-           fmt::format(R"(<svg width="{}" height="{}" shape-rendering="crispEdges">{}{}</svg>)", width_, height_,
-                       mask(), tiles()) +
-           fmt::format(R"(<rect width="{}" height="{}" fill="none" stroke="#1b2733"/>)", width_, height_) + axes();
+    return label(0, -9, fmt::format("{}: {}", raster_.title, scale)) +
+           fmt::format(R"(<svg width="{}" height="{}" shape-rendering="crispEdges">{}</svg>)", width_, height_,
+                       with_tiles(mask())) +
+           // Outside, so that the first key and the last query show.
+           fmt::format(R"(<rect x="-1.5" y="-1.5" width="{}" height="{}" fill="none" stroke="#8a96a3"/>)", width_ + 3,
+                       height_ + 3) +
+           axes();
   }
 
  private:
@@ -100,8 +104,9 @@ class Panel {
     return svg + "</g>";
   }
 
-  std::string tiles() const {
-    if (raster_.classes.empty()) return {};
+  /// Partial tiles are filled behind the mask, and outlined over it where there is room.
+  std::string with_tiles(const std::string& mask) const {
+    if (raster_.classes.empty()) return mask;
     const CellGrid& grid = raster_.tiles;
     std::string partial;
     for_each_run(grid, raster_.classes, TileClass::partial,
@@ -111,21 +116,27 @@ class Panel {
                                           x(run.k_hi + 1), y(run.q_hi + 1));
                  });
     constexpr int least_spacing = 4;
+    const bool has_rows = raster_.shows_each_tile && grid.rows() * least_spacing <= height_;
+    const bool has_columns = raster_.shows_each_tile && grid.columns() * least_spacing <= width_;
     std::string lines;
-    if (raster_.shows_each_tile && grid.rows() * least_spacing <= height_) {
+    if (has_rows) {
       for (std::int64_t row = 1; row < grid.rows(); ++row)
         lines += fmt::format("M0 {:.4g}H{}", y(grid.span(row, 0, 1).q_lo), width_);
     }
-    if (raster_.shows_each_tile && grid.columns() * least_spacing <= width_) {
+    if (has_columns) {
       for (std::int64_t column = 1; column < grid.columns(); ++column)
         lines += fmt::format("M{:.4g} 0V{}", x(grid.span(0, column, column + 1).k_lo), height_);
     }
-    return fmt::format(R"(<path {} d="{}"/><path {} d="{}"/>)", partial_paint, partial, line_paint, lines);
+    const auto path = [](std::string_view paint, std::string_view steps) {
+      return fmt::format(R"(<path {} d="{}"/>)", paint, steps);
+    };
+    return path(partial_paint, partial) + mask + path(line_paint, lines) +
+           (has_rows && has_columns ? path(outline_paint, partial) : "");
   }
 
   std::string axes() const {
     constexpr std::string_view end = R"(text-anchor="end")";
-    const int below = height_ + 15;
+    const int below = height_ + 16;
     const bool is_narrow = width_ < side / 2;
     std::string svg = label(-6, 10, fmt::to_string(box_.q_lo), end) + label(-6, height_ / 2.0 + 5, "queries", end) +
                       label(-6, height_, fmt::to_string(box_.q_hi), end);
@@ -142,15 +153,14 @@ class Panel {
 };
 
 std::string legend(int y) {
-  const std::string visible = fmt::format(R"(fill="{}")", shade_colours.back());
-  const std::string_view hidden = R"(fill="#fff")";
-  const auto swatch = [&](int x, std::string_view paint) {
-    return fmt::format(R"(<rect x="{}" y="{}" width="12" height="12" stroke="#8a96a3" {}/>)", x, y - 10, paint);
+  const auto entry = [&](int x, std::string_view paint, std::string_view text) {
+    const int left = margin + label_width + x;
+    return fmt::format(R"(<rect x="{}" y="{}" width="12" height="12" {}/>)", left, y - 10, paint) +
+           label(left + 18, y, text);
   };
-  constexpr int first = margin + label_width;
-  return swatch(first, visible) + label(first + 18, y, "visible") + swatch(first + 76, hidden) +
-         label(first + 94, y, "hidden") + swatch(first + 152, visible) + swatch(first + 152, partial_paint) +
-         swatch(first + 164, partial_paint) + label(first + 182, y, "in a partial tile, which runs the mask");
+  return entry(0, fmt::format(R"(fill="{}")", shade_colours.back()), "visible") +
+         entry(76, fmt::format(R"({} stroke="#ef9412")", partial_paint), "hidden, in a partial tile") +
+         entry(252, R"(fill="#fff" stroke="#8a96a3")", "hidden and skipped");
 }
 
 }  // namespace

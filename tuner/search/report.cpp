@@ -28,7 +28,7 @@ pre { padding: .6rem .8rem; background: #8882; overflow-x: auto }
 .number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums }
 .bar { display: inline-block; height: .7em; margin-right: .4em; background: var(--accent) }
 svg { width: 100%; max-width: 720px; font-size: 12px }
-svg text { fill: currentColor }
+svg text { fill: currentColor } .label { stroke: Canvas; stroke-width: 4px; paint-order: stroke }
 .grid { stroke: var(--line) } .roof { stroke: currentColor; fill: none } .leader { stroke: #888 }
 .trial { fill: #8888 } .winner { fill: var(--accent) }
 </style>
