@@ -102,12 +102,18 @@ std::string Workbench::source() const {
 
 nb::dict Workbench::check() {
   const Workload workload = without_gil([&] { return copy_to_host(); });
-  Tensors tensors = arguments_.tensors;
-  plans_.add_outputs(Problem(plans_.spec().definition(), tensors, problem_.row_alignment), tensors);
+  Tensors given = arguments_.tensors;
+  if (problem_.modes().kind == Kind::indexer) {  // Its choices are judged by their scores.
+    const Operand& scores = problem_.operand("scores");
+    const Binding binding(problem_, arguments_.tensors, Binding::Outputs::may_be_absent);
+    given.set(scores.name, {nullptr, scores.dtype, binding.shape_for(scores)});
+  }
+  Tensors tensors = given;
+  plans_.add_outputs(Problem(plans_.spec().definition(), given, problem_.row_alignment), tensors);
   Runner runner = without_gil([&] { return Runner(device_, workload, tensors); });
   // The same plan as the call's, unless the call writes to strided rows, which the runner's are not.
-  tensors = arguments_.tensors;
-  for (const auto& [name, view] : arguments_.tensors) tensors.set(name, *runner.tensors().find(name));
+  tensors = given;
+  for (const auto& [name, view] : given) tensors.set(name, *runner.tensors().find(name));
   const Plan* plan = plans_.find(device_, tensors);
   if (plan == nullptr) plan = &plans_.create(device_, tensors, arguments_.params);
   const Check result = without_gil([&] { return check_plan(*plan, runner, HostBinding(workload)); });

@@ -160,6 +160,13 @@ def test_an_append_is_checked_on_copies_of_its_caches():
     np.testing.assert_array_equal([new_k, new_v], [k, v])
 
 
+def test_an_indexer_and_a_backward_pass_are_checked():
+    assert package.compile("kind = indexer\ntop_k = 4\nmask = k <= q").check(Q, K).checked_rows > 0
+    out, lse = package.compile("causal", outputs=("out", "lse"))(Q, K, V)
+    backward = package.compile("causal", defines={"kind": "backward"})
+    assert backward.check(Q, K, V, out=out, lse=lse, grad_out=Q).family == "wavefront"
+
+
 def test_source_is_what_emit_prints(attnjit, monkeypatch):
     monkeypatch.setenv("ATTNJIT_PRETUNED", "0")
     shape = ["--shape", "batch=2,q_len=20,heads=2,kv_heads=2,head_dim=16", "-Ddtype=f32", "--device=cpu"]
