@@ -73,7 +73,7 @@ class Workbench:
         fields = self._native.check()
         if not fields.pop("passed"):
             raise MismatchError(fields["text"])
-        return Check(**fields | {"text": f"ok: {fields['text']}"})
+        return Check(text=f"ok: {fields.pop('text')}", **fields)
 
     def reference(self) -> Any:
         results = [self._site.adopt(array) for array in self._native.reference(self._site.allocate)]

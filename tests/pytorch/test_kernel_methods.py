@@ -1,5 +1,8 @@
 """A kernel's methods on PyTorch's tensors. tests/python/test_workbench.py has the rest."""
 
+import runpy
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -31,3 +34,11 @@ def test_the_profiler_names_each_pass(device):
             kernel(x, x, x).sum().backward()
     counts = {event.key: event.count for event in profile.key_averages() if event.cpu_time_total > 0}
     assert (counts["attnjit attention: causal"], counts["attnjit backward: causal"]) == (2, 1)
+
+
+def test_the_example_goes_from_a_mask_mod_to_a_training_step():
+    with torch.enable_grad():
+        example = runpy.run_path(str(Path(__file__).parents[2] / "examples/workbench.py"))
+    assert example["explanation"].tiles.empty > 0
+    assert example["kernel"].explain(**example["spec"].arguments).config_source == "tuned"
+    assert example["after"] < example["before"]
