@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, profiler
 from torch.utils.dlpack import to_dlpack
 
 from . import _autograd, _dlpack
@@ -166,14 +166,11 @@ def must_repeat(recipe: Recipe) -> bool:
 def _launch(recipe: Recipe, arguments: dict[str, Any], leader: Tensor) -> Any:
     plans = plans_of(recipe.text, recipe.outputs, recipe.options)
     device, stream = place_of(leader, leader.is_cuda and must_repeat(recipe))
-
-    def allocate(shape: list[int], dtype: str) -> Tensor:
-        return leader.new_empty(shape, dtype=_DTYPES[dtype])
-
-    if not torch.autograd.profiler._is_profiler_enabled:  # A range costs microseconds even with no profiler.
-        return plans.call(device, arguments, allocate, _expose, stream)
-    with torch.profiler.record_function(f"attnjit {plans.kind}: {plans.name}"):
-        return plans.call(device, arguments, allocate, _expose, stream)
+    launch = device, arguments, lambda shape, dtype: leader.new_empty(shape, dtype=_DTYPES[dtype]), _expose, stream
+    if not profiler._is_profiler_enabled:  # A range costs microseconds even with no profiler.
+        return plans.call(*launch)
+    with profiler.record_function(f"attnjit {plans.kind}: {plans.name}"):
+        return plans.call(*launch)
 
 
 def _prepare(recipe: Recipe, arguments: dict[str, Any], leader: Tensor) -> None:
