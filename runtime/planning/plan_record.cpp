@@ -92,7 +92,7 @@ std::string readable_name(const Definition& definition) {
   for (std::string& line : lines) line.erase(0, line.find_first_not_of(" \t\r"));  // As in Python's indented strings.
   std::erase(lines, "");
   if (lines.empty()) return "plain attention";
-  const std::string name =
+  std::string name =
       lines.front().starts_with("# ") ? lines.front().substr(2) : fmt::format("{}", fmt::join(lines, "; "));
   if (name.size() <= most_bytes) return name;
   std::size_t end = most_bytes;
