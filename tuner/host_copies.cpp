@@ -3,9 +3,11 @@
 #include <cstring>
 
 #include "runtime/device_state.h"
+#include "support/elements.h"
 #include "support/errors.h"
 #include "support/memory.h"
 #include "support/views.h"
+#include "tuner/reference/reference.h"
 
 namespace attnjit {
 namespace {
@@ -54,6 +56,43 @@ HostTensors copy_inputs(const Device& device, const Problem& problem, const Tens
     if (is_read(problem, name)) copies.emplace(name, gather(on_host(device, name, view, downloaded)));
   }
   return copies;
+}
+
+HostCall::HostCall(const Device& device, const Spec& spec, const Tensors& tensors, const Params& params)
+    : workload{spec, {}, params} {
+  const Problem problem(spec.definition(), tensors, 1);
+  double bytes = 0;
+  for (const auto& [name, view] : tensors)
+    bytes += bytes_of(view.dtype, view.shape) * (problem.operand(name).use == Operand::Use::updated ? 2 : 1);
+  require_memory(bytes, "copies of the inputs and outputs");
+  workload.inputs = copy_inputs(device, problem, tensors);
+  for (const auto& [name, view] : tensors) {
+    if (!is_read(problem, name)) outputs.emplace(name, HostTensor(view.dtype, view.shape));
+    if (problem.operand(name).use == Operand::Use::updated) outputs.emplace(name, workload.inputs.at(name).clone());
+  }
+}
+
+HostBinding HostCall::bind() const {
+  HostTensors all = workload.inputs;
+  all.insert(outputs.begin(), outputs.end());  // The width of `weights` is the caller's choice.
+  return {workload.spec, views_of(all), workload.params};
+}
+
+void HostCall::run_reference() const {
+  const HostBinding host = bind();
+  for (const auto& reference : Reference::create(host)) {
+    const Dims rows = reference->rows();
+    for (std::int64_t row = 0; row < count_elements(rows); ++row) {
+      const Dims at = unravel(row, rows);
+      for (const Expectation& expected : reference->compute(at[0], at[1], at[2])) {
+        if (!outputs.contains(expected.output)) continue;
+        const TensorView& view = outputs.at(expected.output).view();
+        std::byte* first = address_of(view, expected.position);
+        for (std::size_t i = 0; i < expected.values.size(); ++i)
+          write_element(view.dtype, first + i * size_of(view.dtype), expected.values[i]);
+      }
+    }
+  }
 }
 
 MaskInputs::MaskInputs(const Device& device, const Problem& problem, const Tensors& tensors) {

@@ -19,14 +19,13 @@ Runner::Runner(Device device, const Workload& workload)
   for (const auto& [name, tensor] : outputs_) place(name, tensor);
 }
 
-Runner::Runner(Device device, const Workload& workload, const Tensors& call)
+Runner::Runner(Device device, const HostCall& copy, Tensors tensors)
     : device_(std::move(device)),
-      spec_(workload.spec),
-      inputs_(workload.inputs),
-      outputs_(workload.make_outputs()),
-      tensors_(call),
-      options_{.params = workload.params} {
-  std::erase_if(outputs_, [&](const auto& output) { return call.find(output.first) == nullptr; });
+      spec_(copy.workload.spec),
+      inputs_(copy.workload.inputs),
+      outputs_(copy.outputs),
+      tensors_(std::move(tensors)),
+      options_{.params = copy.workload.params} {
   for (const auto& [name, tensor] : outputs_) place(name, tensor);
 }
 

@@ -4,6 +4,7 @@
 
 #include "attnjit/device.h"
 #include "tuner/data/workload.h"
+#include "tuner/host_copies.h"
 
 namespace attnjit {
 
@@ -11,9 +12,8 @@ namespace attnjit {
 class Runner {
  public:
   Runner(Device device, const Workload& workload);
-  /// As `call` would run: on its own inputs, of which the workload holds copies, and with only its outputs. Nothing of
-  /// `call` is written.
-  Runner(Device device, const Workload& workload, const Tensors& call);
+  /// As a call with these `tensors` would run: on their own inputs, but with the outputs of `copy`.
+  Runner(Device device, const HostCall& copy, Tensors tensors);
 
   /// With the workload's params as the typical ones.
   Plan plan(PlanOptions options = {}) const;

@@ -12,7 +12,6 @@
 #include "tuner/host_copies.h"
 #include "tuner/inspection/explanation.h"
 #include "tuner/inspection/listing.h"
-#include "tuner/reference/reference.h"
 #include "tuner/search/progress.h"
 
 namespace attnjit::python {
@@ -78,8 +77,9 @@ Selection Workbench::selection(const Request& request, const Plan* plan) const {
   return select_kernel(request, sizes_, {}, device_);
 }
 
-Workload Workbench::copy_to_host() const {
-  return {plans_.spec(), copy_inputs(device_, problem_, arguments_.tensors), arguments_.params};
+Tensors Workbench::with_outputs(Tensors given) const {
+  plans_.add_outputs(Problem(plans_.spec().definition(), given, problem_.row_alignment), given);
+  return given;
 }
 
 std::tuple<std::string, std::string, std::string> Workbench::explain(std::int64_t sequence, std::int64_t head) const {
@@ -101,22 +101,21 @@ std::string Workbench::source() const {
 }
 
 nb::dict Workbench::check() {
-  const Workload workload = without_gil([&] { return copy_to_host(); });
   Tensors given = arguments_.tensors;
   if (problem_.modes().kind == Kind::indexer) {  // Its choices are judged by their scores.
     const Operand& scores = problem_.operand("scores");
     const Binding binding(problem_, arguments_.tensors, Binding::Outputs::may_be_absent);
     given.set(scores.name, {nullptr, scores.dtype, binding.shape_for(scores)});
   }
-  Tensors tensors = given;
-  plans_.add_outputs(Problem(plans_.spec().definition(), given, problem_.row_alignment), tensors);
-  Runner runner = without_gil([&] { return Runner(device_, workload, tensors); });
+  Tensors tensors = with_outputs(given);
+  const HostCall copy = without_gil([&] { return HostCall(device_, plans_.spec(), tensors, arguments_.params); });
+  Runner runner = without_gil([&] { return Runner(device_, copy, tensors); });
   // The same plan as the call's, unless the call writes to strided rows, which the runner's are not.
   tensors = given;
   for (const auto& [name, view] : given) tensors.set(name, *runner.tensors().find(name));
   const Plan* plan = plans_.find(device_, tensors);
   if (plan == nullptr) plan = &plans_.create(device_, tensors, arguments_.params);
-  const Check result = without_gil([&] { return check_plan(*plan, runner, HostBinding(workload)); });
+  const Check result = without_gil([&] { return check_plan(*plan, runner, copy.bind()); });
   nb::dict fields;
   fields["passed"] = result.passed;
   fields["family"] = result.choice.family;
@@ -130,7 +129,11 @@ nb::dict Workbench::check() {
 }
 
 nb::list Workbench::reference(nb::handle allocate) {
-  const HostTensors results = without_gil([&] { return run_reference(copy_to_host()); });
+  const HostTensors results = without_gil([&] {
+    const HostCall copy(device_, plans_.spec(), with_outputs(arguments_.tensors), arguments_.params);
+    copy.run_reference();
+    return copy.outputs;
+  });
   std::vector<std::string> names = plans_.outputs();
   for (const Operand& operand : problem_.operands) {
     if (operand.use == Operand::Use::updated && operand.present) names.push_back(operand.name);
@@ -158,7 +161,7 @@ nb::dict Workbench::tune(double seconds, const std::string& program, const std::
   const Outcome outcome = without_gil([&] {
     // Candidates run in another process, since one of them may crash or hang.
     const std::string file = [&] {
-      const HostTensors inputs = copy_to_host().inputs;
+      const HostTensors inputs = copy_inputs(device_, problem_, arguments_.tensors);
       const std::string path = folder + "/" + file_name_of(problem_, inputs);
       save_safetensors(path, inputs);
       return path;

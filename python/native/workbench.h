@@ -6,7 +6,6 @@
 
 #include "python/native/arguments.h"
 #include "runtime/planning/selection.h"
-#include "tuner/data/workload.h"
 
 namespace attnjit::python {
 
@@ -37,7 +36,8 @@ class Workbench {
   /// What `plan` runs or, if that is null, what a new plan would.
   Selection selection(const Request& request, const Plan* plan) const;
   const Plan* existing_plan() const;
-  Workload copy_to_host() const;
+  /// With a view without data for each output that `given` lacks.
+  Tensors with_outputs(Tensors given) const;
 
   PlanCache& plans_;
   const Device& device_;

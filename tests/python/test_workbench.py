@@ -167,6 +167,12 @@ def test_an_indexer_and_a_backward_pass_are_checked():
     assert backward.check(Q, K, V, out=out, lse=lse, grad_out=Q).family == "wavefront"
 
 
+def test_the_reference_gives_the_outputs_that_the_call_would():
+    kernel = package.compile("causal", outputs=("out", "max_scores"))
+    assert kernel.check(Q, K, V).checked_rows == 80
+    np.testing.assert_allclose(kernel.reference(Q, K, V)[1], kernel(Q, K, V)[1], atol=1e-5)
+
+
 def test_source_is_what_emit_prints(attnjit, monkeypatch):
     monkeypatch.setenv("ATTNJIT_PRETUNED", "0")
     shape = ["--shape", "batch=2,q_len=20,heads=2,kv_heads=2,head_dim=16", "-Ddtype=f32", "--device=cpu"]
