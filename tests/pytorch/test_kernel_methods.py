@@ -41,4 +41,6 @@ def test_the_example_goes_from_a_mask_mod_to_a_training_step():
         example = runpy.run_path(str(Path(__file__).parents[2] / "examples/workbench.py"))
     assert example["explanation"].tiles.empty > 0
     assert example["kernel"].explain(**example["spec"].arguments).config_source == "tuned"
+    trained = [plans for plans in attnjit._recipe._alive.values() if "decay" in plans.name and "lse" in plans.outputs]
+    assert [plans.choices[-1]["config_source"] for plans in trained] == ["tuned"]
     assert example["after"] < example["before"]
