@@ -19,6 +19,16 @@ Runner::Runner(Device device, const Workload& workload)
   for (const auto& [name, tensor] : outputs_) place(name, tensor);
 }
 
+Runner::Runner(Device device, const HostCall& copy, Tensors tensors)
+    : device_(std::move(device)),
+      spec_(copy.workload.spec),
+      inputs_(copy.workload.inputs),
+      outputs_(copy.outputs),
+      tensors_(std::move(tensors)),
+      options_{.params = copy.workload.params} {
+  for (const auto& [name, tensor] : outputs_) place(name, tensor);
+}
+
 Plan Runner::plan(PlanOptions options) const {
   options.params = options_.params;
   return device_.plan(spec_, tensors_, options);
