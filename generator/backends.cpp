@@ -61,7 +61,8 @@ std::span<const Generator> generators() {
   static const std::vector<Generator> table = {
       {.api = Target::Api::cpu,
        .is_gpu = false,
-       .families = {&cpu::blocked_family(), &cpu::streaming_family(), &cpu::rowwise_family(), &cpu::wavefront_family(), &cpu::weights_family()},
+       .families = {&cpu::blocked_family(), &cpu::streaming_family(), &cpu::rowwise_family(), &cpu::wavefront_family(),
+                    &cpu::weights_family()},
        .language = "mlir",
        .extension = ".mlir",
        .device = "cpu",

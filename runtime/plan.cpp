@@ -62,8 +62,9 @@ void check_bounds(const Plan::State& plan, const Binding& binding) {
   for (const auto& stage : plan.stages) {
     const std::int64_t room = room_of(plan, stage);
     if (stage.program.workspace_bytes.evaluate(binding) > room) {
-      reject("{}a tensor that the mask or score reads is larger than the plan allows for; plan again with the largest one",
-             plan.problem.gives("key_totals") ? "'key_totals' or " : "");
+      reject(
+          "{}a tensor that the mask or score reads is larger than the plan allows for; plan again with the largest one",
+          plan.problem.gives("key_totals") ? "'key_totals' or " : "");
     }
     for (const Step& step : stage.program.steps) {
       if (step.is_fill) check_fill(step, binding, room);

@@ -9,6 +9,9 @@ namespace attnjit {
 
 Check check_plan(const Plan& plan, Runner& runner, const HostBinding& host) {
   const Verifier verifier(host);
+  const Problem& problem = host.problem();
+  if (!verifier.covers_every_output() && problem.gives("key_totals") && !problem.gives("weights"))
+    reject("the reference is too slow for 'key_totals' at this size; check shorter sequences");
   const Verdict verdict = verifier.check(runner.run(plan));
   Check check{.choice = main_choice(plan, host.binding().sizes()),
               .error = verdict.error,
@@ -24,8 +27,11 @@ Check check_plan(const Plan& plan, Runner& runner, const HostBinding& host) {
   }
   check.text = fmt::format("error {:.1e} (limit {:.1e}) on {} of {} rows, {}", check.error, check.tolerance,
                            check.checked_rows, check.total_rows, kernel);
-  if (!check.covers_every_output)
-    check.text += "\n    The gradients of the spec's own tensors are left out at this size.";
+  if (!check.covers_every_output) {
+    check.text +=
+        fmt::format("\n    The {} are left out at this size.",
+                    problem.modes().pass == Pass::weights ? "keys' totals" : "gradients of the spec's own tensors");
+  }
   return check;
 }
 

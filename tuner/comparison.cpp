@@ -122,8 +122,7 @@ double error_of(const Expectation& expected, const Vector& actual) {
     size += wanted * wanted;
   }
   if (error == 0) return 0;
-  const double scale =
-      expected.is_logit() ? 1 + std::sqrt(size) / 100 : std::max(std::sqrt(size), expected.magnitude);
+  const double scale = expected.is_logit() ? 1 + std::sqrt(size) / 100 : std::max(std::sqrt(size), expected.magnitude);
   const double relative = std::sqrt(error) / scale;
   return std::isnan(relative) ? infinity : relative;
 }

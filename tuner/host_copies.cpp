@@ -78,22 +78,7 @@ HostBinding HostCall::bind() const {
   return {workload.spec, views_of(all), workload.params};
 }
 
-void HostCall::run_reference() const {
-  const HostBinding host = bind();
-  for (const auto& reference : Reference::create(host)) {
-    const Dims rows = reference->rows();
-    for (std::int64_t row = 0; row < count_elements(rows); ++row) {
-      const Dims at = unravel(row, rows);
-      for (const Expectation& expected : reference->compute(at[0], at[1], at[2])) {
-        if (!outputs.contains(expected.output)) continue;
-        const TensorView& view = outputs.at(expected.output).view();
-        std::byte* first = address_of(view, expected.position);
-        for (std::size_t i = 0; i < expected.values.size(); ++i)
-          write_element(view.dtype, first + i * size_of(view.dtype), expected.values[i]);
-      }
-    }
-  }
-}
+void HostCall::run_reference() const { attnjit::run_reference(bind(), outputs); }
 
 MaskInputs::MaskInputs(const Device& device, const Problem& problem, const Tensors& tensors) {
   for (const auto& [name, view] : tensors) {

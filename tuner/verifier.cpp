@@ -79,13 +79,14 @@ Verifier::Verifier(const HostBinding& host, double effort)
   for (const auto& reference : Reference::create(host)) {
     constexpr double least_rows = 16;
     const double affordable_rows = effort / effort_of_row(*reference, host.problem().geometry);
-    if (reference->is_indivisible() && affordable_rows * least_rows < 1) {
+    if (reference->sums_many_rows() && affordable_rows * least_rows < 1) {
       covers_every_output_ = false;
       continue;
     }
     const Dims rows = reference->rows();
     const std::set<std::int64_t> sample =
-        sample_rows(rows, static_cast<std::int64_t>(std::clamp<double>(affordable_rows, least_rows, int32_max)));
+        sample_rows(rows, static_cast<std::int64_t>(std::clamp<double>(
+                              affordable_rows, reference->sums_many_rows() ? 1 : least_rows, int32_max)));
     total_rows_ += rows[0] * rows[1] * rows[2];
     checked_rows_ += std::ssize(sample);
     for (const std::int64_t row : sample) {

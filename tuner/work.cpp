@@ -9,7 +9,8 @@ namespace attnjit {
 namespace {
 
 int output_dim(const Problem& problem) {
-  return problem.modes().kind == Kind::indexer || problem.modes().pass == Pass::weights ? 0 : problem.geometry.value_dim;
+  return problem.modes().kind == Kind::indexer || problem.modes().pass == Pass::weights ? 0
+                                                                                        : problem.geometry.value_dim;
 }
 
 double bytes_of(const HostBinding& host, std::string_view name) {

@@ -69,7 +69,8 @@ std::vector<const Family*> families() {
           &sparsemax,
           &wgmma_backward_family(),
           &mma_backward_family(),
-          &portable_backward, &weights};
+          &portable_backward,
+          &weights};
 }
 
 }  // namespace attnjit::cuda

@@ -87,7 +87,7 @@ std::string_view name_of(Op op) {
       "constant", "variable", "param", "load", "extent", "add",      "sub",    "mul",     "div",     "floor_div",
       "mod",      "pow",      "min",   "max",  "abs",    "bit_and",  "bit_or", "bit_xor", "bit_not", "shl",
       "shr",      "eq",       "lt",    "le",   "select", "to_float", "to_int", "exp",     "exp2",    "log",
-      "log2",     "sqrt",     "tanh",  "sin",  "cos",    "floor",    "ceil", "log1p", "erf"};
+      "log2",     "sqrt",     "tanh",  "sin",  "cos",    "floor",    "ceil",   "log1p",   "erf"};
   return names[static_cast<std::size_t>(op)];
 }
 

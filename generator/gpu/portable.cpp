@@ -97,8 +97,7 @@ AttentionShape SparsemaxFamily::shape(const Request& request, const Config& conf
 }
 
 void SparsemaxFamily::add_kernel(Source& source, const Request& request, const Config& config) const {
-  for (const char* name : {"chunk_rows", "resident_rows"})
-    source.add_constant(name, shape(request, config).rows.heads);
+  for (const char* name : {"chunk_rows", "resident_rows"}) source.add_constant(name, shape(request, config).rows.heads);
   source.include("gpu/attention/sparsemax.h");
 }
 

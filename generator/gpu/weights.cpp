@@ -70,7 +70,8 @@ AttentionShape WeightsFamily::shape(const Request& request, const Config& config
 }
 
 void WeightsFamily::add_kernel(Source& source, const Request& request, const Config& config) const {
-  for (const char* name : {"chunk_rows", "resident_rows"}) source.add_constant(name, shape(request, config).rows.rows());
+  for (const char* name : {"chunk_rows", "resident_rows"})
+    source.add_constant(name, shape(request, config).rows.rows());
   source.include("gpu/kinds/weights.h");
 }
 

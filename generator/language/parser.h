@@ -15,7 +15,7 @@ struct Syntax {
   enum class Kind : std::uint8_t { number, name, call, index, unary, chain, comparison, conditional, reduction };
 
   Kind kind = Kind::number;
-  Token token{};                   ///< The literal, the name, or the first operator.
+  Token token{};  ///< The literal, the name, or the first operator.
   /// Of a conditional: value, condition, alternative. Of a reduction: term, then the arguments of `range`.
   std::vector<Syntax> operands{};
   std::vector<Token> operators{};  ///< Between the operands of a chain or comparison. Of a reduction: its counter.

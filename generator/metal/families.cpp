@@ -21,9 +21,16 @@ std::vector<const Family*> families() {
   static const gpu::RowwiseFamily rowwise(platform(), {"simds", {4, 2}, 8}, platform().warp_size);
   static const gpu::WeightsFamily weights(platform());
   static const gpu::PortableBackwardFamily portable_backward(platform());
-  return {&tensor_family(),   &simdgroup_family(),          &vector_family(),
-          &portable_family(), &sparsemax_family(),          &indexer_family(),
-          &rowwise,           &simdgroup_backward_family(), &portable_backward, &weights};
+  return {&tensor_family(),
+          &simdgroup_family(),
+          &vector_family(),
+          &portable_family(),
+          &sparsemax_family(),
+          &indexer_family(),
+          &rowwise,
+          &simdgroup_backward_family(),
+          &portable_backward,
+          &weights};
 }
 
 std::string fill_source() {

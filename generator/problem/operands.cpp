@@ -32,7 +32,11 @@ constexpr Axis tokens{"tokens", Rule::symbol, Role::token, 0, Symbol::q_tokens};
 class OperandList {
  public:
   OperandList(const Definition& definition, const Signature& signature)
-      : modes_(definition.modes), signature_(signature), geometry_(signature.geometry) {
+      : modes_(definition.modes),
+        signature_(signature),
+        geometry_(signature.geometry),
+        hides_max_scores_(std::ranges::count(definition.tensors, "max_scores", &TensorDeclaration::name) > 0 ||
+                          std::ranges::count(definition.params, "max_scores", &ParamDeclaration::name) > 0) {
     add_declared(definition);
     switch (modes_.kind) {
       case Kind::attention:
@@ -180,9 +184,7 @@ class OperandList {
     if (modes_.pass == Pass::weights) add_weights();
     if (modes_.pass != Pass::forward) return;
     add_results("", Use::output, true);
-    // A spec's own tensor of that name hides it.
-    if (modes_.normalize != Normalize::softmax || std::ranges::count(operands_, "max_scores", &Operand::name) > 0)
-      return;
+    if (modes_.normalize != Normalize::softmax || hides_max_scores_) return;
     Operand& max_scores = add("max_scores", Format::f32, query_axes(std::nullopt), Use::output);
     max_scores.optional = max_scores.on_request = true;
   }
@@ -258,6 +260,7 @@ class OperandList {
   Modes modes_;
   Signature signature_;
   Geometry geometry_;
+  bool hides_max_scores_;  ///< The name is not reserved.
   std::vector<Operand> operands_;
 };
 

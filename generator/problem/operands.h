@@ -67,7 +67,7 @@ struct Operand {
   Use use = Use::input;
   bool optional = false;
   bool on_request = false;  ///< It can slow a kernel, so "every output" leaves it out.
-  int gradient_of = -1;  ///< Of a gradient: the operand whose type and shape it has.
+  int gradient_of = -1;     ///< Of a gradient: the operand whose type and shape it has.
   // Of the tensor that was planned for:
   bool present = false;
   DType dtype{};

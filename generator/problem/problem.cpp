@@ -13,8 +13,11 @@ namespace attnjit {
 namespace {
 
 [[noreturn]] void reject_dtype(const Operand& operand, DType given) {
-  static const std::map<std::string_view, std::string_view> settings = {
-      {"q", "dtype"}, {"k", "kv_dtype or k_dtype"}, {"v", "kv_dtype or v_dtype"}, {"out", "out_dtype"}, {"weights", "out_dtype"}};
+  static const std::map<std::string_view, std::string_view> settings = {{"q", "dtype"},
+                                                                        {"k", "kv_dtype or k_dtype"},
+                                                                        {"v", "kv_dtype or v_dtype"},
+                                                                        {"out", "out_dtype"},
+                                                                        {"weights", "out_dtype"}};
   std::vector<std::string_view> names;
   for (const DType dtype : operand.accepted) {
     if (std::ranges::count(names, name_of(dtype)) == 0) names.push_back(name_of(dtype));

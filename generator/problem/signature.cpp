@@ -80,8 +80,7 @@ void check_geometry(const Modes& modes, const Signature& signature) {
     }
   };
   check_blocks(signature.k_format, "head_dim", geometry.head_dim);
-  if (modes.has_values())
-    check_blocks(signature.v_format, "value_dim", geometry.value_dim);
+  if (modes.has_values()) check_blocks(signature.v_format, "value_dim", geometry.value_dim);
 }
 
 const TensorView& required(const Tensors& tensors, std::string_view name, std::size_t least_rank,

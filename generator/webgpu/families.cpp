@@ -20,8 +20,8 @@ const gpu::Platform& platform() {
 }
 
 std::vector<const Family*> families() {
-  return {&tiled_family(),     &streaming_family(), &indexer_family(),
-          &sparsemax_family(), &rowwise_family(),   &backward_family(), &weights_family()};
+  return {&tiled_family(),   &streaming_family(), &indexer_family(), &sparsemax_family(),
+          &rowwise_family(), &backward_family(),  &weights_family()};
 }
 
 }  // namespace attnjit::webgpu

@@ -317,6 +317,8 @@ def _describe_outputs(
     results = []
     for name in outputs.split():
         dtype, rules = layouts[name]
-        shape = [symbols[symbol] * factor // divisor + offset for symbol, factor, divisor, offset in filter(None, rules)]
+        shape = [
+            symbols[symbol] * factor // divisor + offset for symbol, factor, divisor, offset in filter(None, rules)
+        ]
         results.append(tensors[0].new_empty(shape, dtype=_DTYPES[dtype]))
     return results

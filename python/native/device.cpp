@@ -11,7 +11,8 @@ namespace nb = nanobind;
 
 ArrayDevice::ArrayDevice(const std::string& id, int threads, std::uintptr_t gomp_parallel, bool deterministic)
     : device_(Device::open(id, {.threads = threads,
-                                .parallel_for = gomp_parallel != 0 ? openmp_pool(gomp_parallel, threads) : nullptr, .deterministic = deterministic})),
+                                .parallel_for = gomp_parallel != 0 ? openmp_pool(gomp_parallel, threads) : nullptr,
+                                .deterministic = deterministic})),
       memory_(device_.info().id) {}
 
 TensorView ArrayDevice::view(std::string_view name, const nb::ndarray<nb::ro>& array) const {

@@ -19,7 +19,8 @@ std::string outcome(const std::string& shape, const std::string& from, const std
 
 /// The same for `wgmma_backward`, on a made-up `out` and `lse`.
 std::string backward_outcome(const std::string& spec, const std::string& from, const std::string& to) {
-  ProgramRunner runner(Device::open("cuda"), make("kind = backward\ndtype = f16\n" + spec, "q_len=400,heads=1,head_dim=128", Lengths::equal));
+  ProgramRunner runner(Device::open("cuda"),
+                       make("kind = backward\ndtype = f16\n" + spec, "q_len=400,heads=1,head_dim=128", Lengths::equal));
   Program program = runner.build({.family = "wgmma_backward"});
   REQUIRE(plant_fault(program, from, to));
   return runner.outcome(program);
@@ -68,7 +69,8 @@ TEST_CASE("the emulator finds the races that the backward pass guards against") 
   const std::string terms = "constexpr int pair_terms = 1;";
   // One buffer for the fused sweep's dS, and plain adds to a tensor's gradient.
   CHECK(has_trapped(backward_outcome("", "slot_ ^= 1;", "")));
-  CHECK(has_trapped(backward_outcome("tensor t: float[9]\nscore = s + t[q - k]", terms, terms + "\n#define add_to(sum, x) *(sum) += x")));
+  CHECK(has_trapped(backward_outcome("tensor t: float[9]\nscore = s + t[q - k]", terms,
+                                     terms + "\n#define add_to(sum, x) *(sum) += x")));
 }
 
 TEST_SUITE_END();

@@ -58,7 +58,8 @@ TEST_CASE("every target has a program for every random spec" * doctest::test_sui
   for (int seed = first; seed <= last; ++seed) {
     Dice dice(static_cast<std::uint64_t>(seed));
     const Target target = dice.pick(targets);
-    const Pass pass = dice.about("pass").pick({Pass::forward, Pass::forward, Pass::forward, Pass::backward, Pass::backward, Pass::weights});
+    const Pass pass = dice.about("pass").pick(
+        {Pass::forward, Pass::forward, Pass::forward, Pass::backward, Pass::backward, Pass::weights});
     const RandomSpec spec = random_spec(dice.about("spec"), pass);
     INFO(fmt::format("\n{}\n{}{} on {}", command_for(seed, "random_programs"), spec.text,
                      Shape{.dims = spec.dims}.text(), target.name));

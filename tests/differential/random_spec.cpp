@@ -22,8 +22,8 @@ class SpecWriter {
   SpecWriter(const Dice& dice, Pass pass)
       : dice_(dice),
         kind_(pass != Pass::forward ? std::string(name_of(pass))
-                                     : expand("{attention|attention|attention|{attention|indexer}|{indexer|append}|"
-                                              "{append|attention|compressor|merge}}")),
+                                    : expand("{attention|attention|attention|{attention|indexer}|{indexer|append}|"
+                                             "{append|attention|compressor|merge}}")),
         masks_(static_cast<unsigned>(dice_.bits()), RandomMask::Functions::exact, kind_ == "indexer" ? "kv_h" : "h"),
         is_usual_(dice_.one_in(2)) {}
 

@@ -51,7 +51,8 @@ Trial::Trial(const Device& device, const RandomSpec& spec, const Dice& fixed, co
   if (host_.problem().index_of("max_scores") >= 0 && fixed_.about("max_scores").one_in(4))
     outputs_.emplace("max_scores", HostTensor(DType::f32, outputs_.at("lse").shape()));
   if (fixed_.one_in(3)) outputs_.erase("lse");
-  if (Dice left_out = fixed_.about("weights"); left_out.one_in(2)) outputs_.erase(left_out.pick({"weights", "key_totals"}));
+  if (Dice left_out = fixed_.about("weights"); left_out.one_in(2))
+    outputs_.erase(left_out.pick({"weights", "key_totals"}));
   if (Dice wanted = fixed_.about("gradients"); wanted.one_in(2))
     std::erase_if(outputs_, [&](const auto& output) { return output.first.starts_with("grad_") && wanted.one_in(2); });
   const Disorder most = spec.is_usual ? fixed_.pick({Disorder::none, Disorder::padded, Disorder::reversed})

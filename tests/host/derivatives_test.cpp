@@ -98,8 +98,9 @@ TEST_CASE("every setting that a gradient flows through") {
 
 TEST_CASE("a branch that is not taken, a hidden pair and an overflow in a tail give no NaN") {
   for (const std::string spec :
-       {"score = log(s * x) if s * x > 0 else 0", "score = sqrt(max(x, 0)) + s", "score = s + sigmoid(200 * x)", "score = s + softplus(200 * x) / 200",
-        "mask = k <= q\nscore = s * sqrt(x * x * (q - k + 0.5))", "score = s + log(x * x * (k % 2))"}) {
+       {"score = log(s * x) if s * x > 0 else 0", "score = sqrt(max(x, 0)) + s", "score = s + sigmoid(200 * x)",
+        "score = s + softplus(200 * x) / 200", "mask = k <= q\nscore = s * sqrt(x * x * (q - k + 0.5))",
+        "score = s + log(x * x * (k % 2))"}) {
     Workload workload = make(header + spec, "q_len=9,heads=4,head_dim=3");
     for (const auto& [name, gradient] : gradients_of(workload)) {
       for (std::int64_t i = 0; i < gradient.elements(); ++i)

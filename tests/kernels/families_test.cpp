@@ -30,7 +30,7 @@ TEST_CASE("each family that the device has the hardware for runs a kernel") {
                                            make("dtype = f16\nkind = indexer\ntop_k = 5", shape + "64"),
                                            make("dtype = f16\nkind = merge", shape + "64"),
                                            make("dtype = f16\nkind = backward", shape + "64"),
- make("dtype = f16\nkind = weights", shape + "64")};
+                                           make("dtype = f16\nkind = weights", shape + "64")};
   const Target& target = device().state()->backend->target();
   for (const Family* family : families_of(target)) {
     const std::string name(family->name());

@@ -76,10 +76,10 @@ TEST_CASE("log1p, softplus and erf are accurate throughout their range") {
   const std::array<double (*)(double), 3> functions = {[](double x) { return std::log1p(x); },
                                                        [](double x) { return std::log1p(std::exp(x)); },
                                                        [](double x) { return std::erf(x); }};
-  const Workload workload =
-      make("dtype = f32\ntensor x: float[heads, value_dim]\n"
-           "out_scale = where(h == 0, log1p(x[h, d]), where(h == 1, softplus(x[h, d]), erf(x[h, d])))",
-           fmt::format("q_len=1,kv_len=1,heads=3,head_dim={}", dim), Lengths::equal);
+  const Workload workload = make(
+      "dtype = f32\ntensor x: float[heads, value_dim]\n"
+      "out_scale = where(h == 0, log1p(x[h, d]), where(h == 1, softplus(x[h, d]), erf(x[h, d])))",
+      fmt::format("q_len=1,kv_len=1,heads=3,head_dim={}", dim), Lengths::equal);
   const HostTensor& x = workload.inputs.at("x");
   fill(workload.inputs.at("v"), [](std::int64_t) { return 1; });
   fill(x, [](std::int64_t i) {

@@ -36,8 +36,8 @@ TEST_SUITE_BEGIN("weights");
 
 TEST_CASE("the weights are what attention gives for one-hot values") {
   constexpr int keys = 24;
-  const Workload attention =
-      make("dtype = f32\nmask = k <= q\nsink = h\ndropout = 0.3", "q_len=9,kv_len=24,heads=2,kv_heads=1,head_dim=24", Lengths::equal);
+  const Workload attention = make("dtype = f32\nmask = k <= q\nsink = h\ndropout = 0.3",
+                                  "q_len=9,kv_len=24,heads=2,kv_heads=1,head_dim=24", Lengths::equal);
   fill(attention.inputs.at("v"), [](std::int64_t i) { return i / keys == i % keys ? 1 : 0; });
   const HostTensor expected = run_reference(attention).at("out");
   Workload workload{Spec::parse(attention.spec.definition()->sources.front().text, {{"kind", "weights"}}),
@@ -63,7 +63,8 @@ TEST_CASE("an output with fewer keys holds the first, and one with more ends in 
   const Workload workload = weights("dtype = f32", "q_len=5,kv_len=40,heads=1,head_dim=8", Lengths::equal);
   const HostTensors whole = run_reference(workload);
   for (const std::int64_t keys : {0, 17, 300}) {
-    const HostTensors outputs = {{"weights", {DType::f32, {1, 5, 1, keys}}}, {"key_totals", {DType::f32, {1, 1, keys}}}};
+    const HostTensors outputs = {{"weights", {DType::f32, {1, 5, 1, keys}}},
+                                 {"key_totals", {DType::f32, {1, 1, keys}}}};
     for (const auto& [name, output] : run(workload, outputs)) {
       for (std::int64_t i = 0; i < output.elements(); ++i) {
         const double expected = i % keys < 40 ? whole.at(name).get(i / keys * 40 + i % keys) : 0;
@@ -84,8 +85,8 @@ TEST_CASE("key_totals takes memory that is linear in the length") {
 
 TEST_CASE("a NaN reaches its row's weights, and no other's") {
   for (const char* normalize : {"softmax", "sparsemax", "none"}) {
-    const Workload workload = weights(std::string("mask = k <= q\nnormalize = ") + normalize,
-                                      "q_len=12,heads=1,head_dim=8", Lengths::equal);
+    const Workload workload =
+        weights(std::string("mask = k <= q\nnormalize = ") + normalize, "q_len=12,heads=1,head_dim=8", Lengths::equal);
     workload.inputs.at("q").set(std::int64_t{5} * 8, std::nan(""));
     CHECK_MESSAGE(mismatch(workload) == "", normalize);
   }

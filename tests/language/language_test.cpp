@@ -60,10 +60,19 @@ TEST_CASE("expressions mean what they do in Python") {
                                                              {"floor(-0.5)", -1},
                                                              {"rsqrt(4)", 0.5},
                                                              {"sigmoid(0)", 0.5},
-{"where(1 < 2, 3, 4.5)", 3}, {"where(false, true, false) or false", 0}, {"relu(-3) + relu(7) // 2", 3}, {"softplus(100)", 100},
-{"log1p(1e-20) == 1e-20", 1}, {"erf(-inf)", -1}, {"cos(pi)", -1},
-{"sum(i * i for i in range(4))", 14}, {"sum(i / 2 for i in range(5, 0, -2))", 4.5}, {"sum(sum(j < i for j in range(i)) for i in range(4))", 6},
-{"any(i == 3 for i in range(3))", 0}, {"all(i > 0 for i in range(1, 3))", 1}, {"all(false for i in range(0))", 1},
+                                                             {"where(1 < 2, 3, 4.5)", 3},
+                                                             {"where(false, true, false) or false", 0},
+                                                             {"relu(-3) + relu(7) // 2", 3},
+                                                             {"softplus(100)", 100},
+                                                             {"log1p(1e-20) == 1e-20", 1},
+                                                             {"erf(-inf)", -1},
+                                                             {"cos(pi)", -1},
+                                                             {"sum(i * i for i in range(4))", 14},
+                                                             {"sum(i / 2 for i in range(5, 0, -2))", 4.5},
+                                                             {"sum(sum(j < i for j in range(i)) for i in range(4))", 6},
+                                                             {"any(i == 3 for i in range(3))", 0},
+                                                             {"all(i > 0 for i in range(1, 3))", 1},
+                                                             {"all(false for i in range(0))", 1},
                                                              {"0xFFFFFFFF", -1},
                                                              {"1_024", 1024},
                                                              {".5e1", 5},
@@ -81,7 +90,8 @@ TEST_CASE("arguments hide other names, but not inside a let") {
 TEST_CASE("a reduction is its terms written out") {
   CHECK(meaning("const n = 3\nfn near(x) = any(x == 2 ** i for i in range(n))\nmask = near(q - k)") ==
         meaning("mask = q - k == 1 or q - k == 2 or q - k == 4"));
-  CHECK(meaning("mask = all(k != q - h for h in range(2)) and h > 0") == meaning("mask = k != q and k != q - 1 and h > 0"));
+  CHECK(meaning("mask = all(k != q - h for h in range(2)) and h > 0") ==
+        meaning("mask = k != q and k != q - 1 and h > 0"));
   for (const auto& [text, error] : std::vector<std::pair<std::string, std::string>>{
            {"any(k == i for i in range(q_len))", "'range' takes constant ints"},
            {"any(k == i for i in range())", "takes 1 to 3 arguments"},

@@ -1,4 +1,4 @@
-"""Gradients through each entry point, against plain PyTorch in float64. There is a backward pass on the CPU alone."""
+"""Gradients through each entry point, against plain PyTorch in float64."""
 
 import runpy
 from pathlib import Path
@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 import attnjit
+from attnjit import _torch_call
 from attnjit.flash_attn import flash_attn_func, flash_attn_varlen_qkvpacked_func
 from attnjit.torch import scaled_dot_product_attention
 
@@ -95,6 +96,22 @@ def test_flash_attn_with_its_lse_and_slopes():
     assert_same_gradients(ours, lambda q, k, v, slopes: plain.attention(q, k, v, (6, 0), 3, slopes), inputs)
     only_lse = [inputs[0], inputs[1], inputs[2].detach(), inputs[3]]
     assert_same_gradients(lambda *x: ours(*x)[1], lambda *x: plain.attention(*x[:3], (6, 0), 3, x[3])[1], only_lse)
+
+
+def test_repeatable_gradients_are_asked_for_as_pytorch_and_flash_attn_ask(monkeypatch):
+    asked = []
+    launch = _torch_call._launch
+    monkeypatch.setattr(
+        _torch_call,
+        "_launch",
+        lambda recipe, *rest: asked.append(_torch_call.must_repeat(recipe)) or launch(recipe, *rest),
+    )
+    (q,) = leaves((1, 8, 2, 16))
+    flash_attn_func(q, q, q).sum().backward()
+    flash_attn_func(q, q, q, deterministic=True).sum().backward()
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
+    flash_attn_func(q, q, q).sum().backward()
+    assert asked == [False, False, False, True, False, True]
 
 
 def test_flash_attn_varlen():

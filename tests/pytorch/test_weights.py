@@ -25,6 +25,14 @@ def test_weights_and_their_totals_compile_for_any_length(device):
             torch.testing.assert_close(run(q, k), (expected, expected.sum(1)))
 
 
+def test_the_workbench_checks_both(device):
+    q, k, v = torch.randn(3, 2, 30, 2, 8, device=device)
+    kernel = attnjit.compile(CAUSAL, defines={"kind": "weights"}, outputs=("key_totals",))
+    kernel.check(q, k)
+    torch.testing.assert_close(kernel.reference(q, k), scores_of(q, k).softmax(-1).sum(1))
+    attnjit.compile(CAUSAL, outputs=("out", "max_scores")).check(q, k, v)
+
+
 def test_a_paged_cache_gives_the_keys_that_its_table_could_hold(device):
     kernel = attnjit.compile(CAUSAL, defines={"kind": "weights", "kv_layout": "paged"})
     q, pages = torch.randn(1, 2, 1, 8, device=device), torch.randn(3, 4, 1, 8, device=device)
@@ -42,6 +50,13 @@ def test_a_ring_needs_its_output_passed(device):
         kernel(q, k, kv_lens=kv_lens)
     weights = kernel(q, k, kv_lens=kv_lens, weights=torch.empty(1, 1, 1, 6, device=device))
     assert weights.flatten().tolist() == [0, 0, 0.25, 0.25, 0.25, 0.25]
+
+
+def test_a_param_may_be_named_max_scores(device):
+    q = torch.randn(1, 4, 1, 8, device=device)
+    kernel = attnjit.compile("param max_scores: float\nout_scale = max_scores")
+    with torch.enable_grad():
+        assert not kernel(q.requires_grad_(), q, q, max_scores=0.0).any()
 
 
 @torch.enable_grad()

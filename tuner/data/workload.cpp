@@ -69,9 +69,9 @@ std::int64_t longest_sequence(const HostBinding& host) {
   if (!problem.has("kv_lens") && !problem.has("kv_offsets")) return sizes.kv_len;
   std::int64_t longest = 0;
   for (std::int64_t b = 0; b < sizes.batch; ++b) {
-    longest = std::max(longest, problem.has("kv_lens")
-                                    ? host.index("kv_lens", {b})
-                                    : host.index("kv_offsets", {b + 1}) - host.index("kv_offsets", {b}));
+    longest =
+        std::max(longest, problem.has("kv_lens") ? host.index("kv_lens", {b})
+                                                 : host.index("kv_offsets", {b + 1}) - host.index("kv_offsets", {b}));
   }
   return problem.modes().kv_layout == Layout::ring ? longest : std::min(longest, sizes.kv_len);
 }

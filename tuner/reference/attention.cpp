@@ -34,7 +34,9 @@ class Attention final : public Reference {
   double products_per_row() const override { return weigher_.keys_per_row(); }
 
   std::vector<Expectation> compute(std::int64_t outer, std::int64_t token, std::int64_t head) override {
-    const auto position = [&](const char* output) { return position_in(problem_->operand(output), outer, token, head); };
+    const auto position = [&](const char* output) {
+      return position_in(problem_->operand(output), outer, token, head);
+    };
     Expectation out{"out", position("out"), Vector(static_cast<std::size_t>(problem_->geometry.value_dim))};
     RowWeights row{.keys = {}, .weights = {}, .lse = -infinity, .largest_score = -infinity};
     if (auto query = weigher_.scorer.query(outer, token, head)) {
@@ -45,7 +47,8 @@ class Attention final : public Reference {
     if (problem_->modes().normalize != Normalize::softmax) return {out};
     const double leeway = row.is_ambiguous ? infinity : 0;
     const Expectation lse{"lse", position("lse"), {row.lse}, leeway};
-    if (problem_->operand("max_scores").use != Operand::Use::output) return {out, lse};
+    if (const int index = problem_->index_of("max_scores"); index < 0 || !problem_->operand(index).on_request)
+      return {out, lse};
     return {out, lse, {"max_scores", position("max_scores"), {row.largest_score}, leeway}};
   }
 

@@ -169,7 +169,7 @@ class TensorGradients final : public Gradients {
   }
 
   Dims rows() const override { return {1, 1, 1}; }
-  bool is_indivisible() const override { return true; }
+  bool sums_many_rows() const override { return true; }
   double products_per_row() const override {
     const auto keys = static_cast<double>(sizes_.kv_len);
     const bool is_ragged = problem_.modes().kv_layout == Layout::ragged;

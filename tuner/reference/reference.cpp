@@ -15,9 +15,7 @@ Reference::Parts Reference::create(const HostBinding& host) {
   return parts;
 }
 
-HostTensors run_reference(const Workload& workload) {
-  HostTensors outputs = workload.make_outputs();
-  const HostBinding host(workload);
+void run_reference(const HostBinding& host, const HostTensors& outputs) {
   for (const auto& reference : Reference::create(host)) {
     const Dims rows = reference->rows();
     for (std::int64_t row = 0; row < rows[0] * rows[1] * rows[2]; ++row) {
@@ -31,6 +29,11 @@ HostTensors run_reference(const Workload& workload) {
       }
     }
   }
+}
+
+HostTensors run_reference(const Workload& workload) {
+  HostTensors outputs = workload.make_outputs();
+  run_reference(HostBinding(workload), outputs);
   return outputs;
 }
 

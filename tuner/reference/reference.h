@@ -55,11 +55,13 @@ class Reference {
   virtual Dims rows() const = 0;
   /// About how many pairs of vectors one row multiplies.
   virtual double products_per_row() const = 0;
-  /// Whether it has one row, which sums over the whole launch and so cannot be sampled.
-  virtual bool is_indivisible() const { return false; }
+  /// Whether one of its rows sums over whole sequences, and so may be too slow to check at all.
+  virtual bool sums_many_rows() const { return false; }
   virtual std::vector<Expectation> compute(std::int64_t outer, std::int64_t token, std::int64_t head) = 0;
 };
 
+/// Fills those outputs that are given. They are row-major.
+void run_reference(const HostBinding& host, const HostTensors& outputs);
 /// Every output, rounded to its type.
 HostTensors run_reference(const Workload& workload);
 

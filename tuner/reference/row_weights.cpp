@@ -46,25 +46,26 @@ double Weigher::keys_per_row() const {
   return static_cast<double>(problem_->modes().sparse ? std::min(keys, listed) : keys);
 }
 
-  std::vector<std::int64_t> Weigher::keys_to_visit(const Scorer::Query& query, std::int64_t outer, std::int64_t token) const {
-    std::vector<std::int64_t> keys;
-    const auto add = [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t k_idx = std::max(begin, query.first_key); k_idx < std::min(end, query.kv_len); ++k_idx)
-        keys.push_back(k_idx);
-    };
-    if (!problem_->modes().sparse) {
-      add(0, query.kv_len);
-      return keys;
-    }
-    Dims position =
-        position_in(problem_->operand("indices"), outer, token, static_cast<std::int64_t>(query.variables[Var::kv_h]));
-    for (std::int64_t entry = 0; entry < host_->binding().symbols[Symbol::list]; ++entry) {
-      position[position.size() - 1] = entry;
-      const std::int64_t block = host_->index("indices", position);
-      add(block * problem_->geometry.block, (block + 1) * problem_->geometry.block);
-    }
+std::vector<std::int64_t> Weigher::keys_to_visit(const Scorer::Query& query, std::int64_t outer,
+                                                 std::int64_t token) const {
+  std::vector<std::int64_t> keys;
+  const auto add = [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t k_idx = std::max(begin, query.first_key); k_idx < std::min(end, query.kv_len); ++k_idx)
+      keys.push_back(k_idx);
+  };
+  if (!problem_->modes().sparse) {
+    add(0, query.kv_len);
     return keys;
   }
+  Dims position =
+      position_in(problem_->operand("indices"), outer, token, static_cast<std::int64_t>(query.variables[Var::kv_h]));
+  for (std::int64_t entry = 0; entry < host_->binding().symbols[Symbol::list]; ++entry) {
+    position[position.size() - 1] = entry;
+    const std::int64_t block = host_->index("indices", position);
+    add(block * problem_->geometry.block, (block + 1) * problem_->geometry.block);
+  }
+  return keys;
+}
 
 RowWeights Weigher::weigh(const Scorer::Query& query, std::int64_t outer, std::int64_t token) {
   const Normalize normalize = problem_->modes().normalize;

@@ -65,32 +65,26 @@ class KeyTotals final : public Weights {
  public:
   using Weights::Weights;
 
-  Dims rows() const override { return {1, 1, 1}; }
-  bool is_indivisible() const override { return true; }
+  Dims rows() const override { return {host_->binding().sizes().batch, 1, Weights::rows()[2]}; }
+  bool sums_many_rows() const override { return true; }
   double products_per_row() const override {
-    const Dims rows = Weights::rows();
-    return Weights::products_per_row() * static_cast<double>(rows[0] * rows[1] * rows[2]);
+    return Weights::products_per_row() * static_cast<double>(Weights::rows()[1]);
   }
 
-  std::vector<Expectation> compute(std::int64_t, std::int64_t, std::int64_t) override {
-    const Dims rows = Weights::rows();
-    std::vector<Expectation> totals;
-    for (std::int64_t b = 0; b < host_->binding().sizes().batch; ++b) {
-      for (std::int64_t head = 0; head < rows[2]; ++head) totals.push_back({"key_totals", {b, head, 0}, Vector(keys_)});
-    }
-    for (std::int64_t index = 0; index < rows[0] * rows[1] * rows[2]; ++index) {
-      const Dims at = unravel(index, rows);
-      const auto query = weigher_.scorer.query(at[0], at[1], at[2]);
+  std::vector<Expectation> compute(std::int64_t b, std::int64_t /*token*/, std::int64_t head) override {
+    const std::int64_t outer = host_->problem().modes().q_layout == Layout::dense ? b : 0;
+    const auto [begin, length] = weigher_.scorer.query_storage(b);
+    Expectation total{"key_totals", {b, head, 0}, Vector(keys_)};
+    for (std::int64_t token = begin; token < begin + length; ++token) {
+      const auto query = weigher_.scorer.query(outer, token, head);
       if (!query) continue;
-      const KeyWeights row = weigh(*query, at[0], at[1]);
-      const auto b = static_cast<std::int64_t>(query->variables[Var::b]);
-      Expectation& total = totals[static_cast<std::size_t>(b * rows[2] + at[2])];
+      const KeyWeights row = weigh(*query, outer, token);
       for (std::size_t key = 0; key < keys_; ++key) {
         total.values[key] += row.values[key];
         total.magnitude = std::hypot(total.magnitude, row.is_open ? infinity : row.values[key]);
       }
     }
-    return totals;
+    return {total};
   }
 };
 

@@ -65,12 +65,15 @@ void epilogue(Kernel& kernel, const WorkItem& item, const Value& r, const Value&
   const auto write = [&](const Value& i) {
     const Row row = item.row(r + i);
     const auto store_logit = [&](std::string_view output, const Value& logit) {
-      RowLayout(kernel, output, Format::f32).row(item.b, row.token, row.head).store(select(row.active, logit, -infinity));
+      RowLayout(kernel, output, Format::f32)
+          .row(item.b, row.token, row.head)
+          .store(select(row.active, logit, -infinity));
     };
     if (is_normalised && problem.has("lse")) store_logit("lse", lse[i]);
     // A NaN among the scores shows in their sum.
     if (problem.gives("max_scores"))
-      store_logit("max_scores", select(has_weight(states.row_sum[i]), states.row_max[i] + states.row_sum[i] * 0, -infinity));
+      store_logit("max_scores",
+                  select(has_weight(states.row_sum[i]), states.row_max[i] + states.row_sum[i] * 0, -infinity));
     const Row later = item.row(r + i + rows_ahead);
     out.prefetch(out.row(item.b, later.token, later.head), problem.geometry.value_dim);
     const Pointer target = out.row(item.b, row.token, row.head);

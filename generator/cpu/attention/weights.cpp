@@ -166,7 +166,8 @@ void add_totals_step(Context& context, const WeightStrands& strands) {
     const KeyRow totals = output_row(kernel, "key_totals", b, {}, head);
     for_elements(kernel, keys, equal(totals.stride, 1), [&](const Value& key, int lanes) {
       Variable total = kernel.variable(kernel.constant(0, Scalar::f32, lanes));
-      kernel.loop(count, [&](const Value& strand) { total = total + (sums + strand * heads * keys + key).load(lanes); });
+      kernel.loop(count,
+                  [&](const Value& strand) { total = total + (sums + strand * heads * keys + key).load(lanes); });
       totals.at(key).store(total);
     });
   });

@@ -12,7 +12,8 @@ INLINE GLOBAL float* partial_state(CONSTANT Arguments& arguments, const THREAD W
   return reinterpret_cast<GLOBAL float*>(partial_memory(arguments)) + (item.slot(split) * tile_rows + r) * state_words;
 }
 
-// Writes one whole row of `out`, its `lse` and its `max_scores`. Several threads may share a row; `leader` holds in one of them.
+// Writes one whole row of `out`, its `lse` and its `max_scores`. Several threads may share a row; `leader` holds in one
+// of them.
 class RowOutput {
  public:
   INLINE RowOutput(CONSTANT Arguments& arguments, const THREAD WorkItem& item, int r, float row_max, float row_sum,
@@ -25,8 +26,9 @@ class RowOutput {
     has_keys_ = has_keys_ && has_weight(row_sum);
     if (has_max_scores && leader) {
       const auto largest = max_scores_rows(arguments);
-      largest.store_bits(item.row_in(largest, r), 0,
-                         has_keys_ ? float_as_bits(is_nan(row_sum) ? row_sum : row_max * ln_2) : u32(minus_infinity_bits));
+      largest.store_bits(
+          item.row_in(largest, r), 0,
+          has_keys_ ? float_as_bits(is_nan(row_sum) ? row_sum : row_max * ln_2) : u32(minus_infinity_bits));
     }
     if constexpr (has_sink) {
       const float exponent = to_exponent(sink(arguments, sequence_, row_));

@@ -19,8 +19,7 @@ INLINE void load_queries(CONSTANT Arguments& arguments, const THREAD WorkItem& i
                          SHARED Queries& queries) {
   block_barrier();
 #pragma unroll 1
-  for (int r = warp_index(); r < resident_rows; r += warps)
-    load_query(arguments, item, first_row + r, queries.rows[r]);
+  for (int r = warp_index(); r < resident_rows; r += warps) load_query(arguments, item, first_row + r, queries.rows[r]);
   block_barrier();
 }
 

@@ -120,8 +120,9 @@ Entry Module::entry(const std::string& name) {
   std::call_once(is_loaded_, [&] {
     // Optimising costs more than it saves, but only an optimiser exploits fast math. At -O0, LLVM's fast instruction
     // selection garbles vectors of bfloat.
-    const std::string code = run_clang("kernel.ll", instrument(ir_),
-                                       fmt::format("-O{} -mllvm -fast-isel=0 -shared -nostdlib -Wl,-Bsymbolic -lgcc", is_fast_ ? 2 : 0));
+    const std::string code =
+        run_clang("kernel.ll", instrument(ir_),
+                  fmt::format("-O{} -mllvm -fast-isel=0 -shared -nostdlib -Wl,-Bsymbolic -lgcc", is_fast_ ? 2 : 0));
     publish_symbols();
     const TemporaryFolder folder;
     write_file(folder.path / "kernel.so", {code});
