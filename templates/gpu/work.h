@@ -86,10 +86,10 @@ struct WorkItem {
   // Before its first `advance`. A kernel that begins so has that code only once.
   INLINE explicit WorkItem(WorkPlace place) THREAD : index_(place.index), next_step_(place.step) {}
   // A whole tile, for a kernel that deals them out itself.
-  INLINE WorkItem(CONSTANT Arguments& arguments, TilePlace place, int head_tile) THREAD
-      : first_head(head_tile* tile_heads),
-        tile(find_token_tile(arguments, place)),
-        index_(0) {}
+  INLINE WorkItem(CONSTANT Arguments& arguments, TilePlace place, int head_tile) THREAD : index_(0) {
+    first_head = head_tile * tile_heads;
+    tile = find_token_tile(arguments, place);
+  }
   INLINE WorkPlace next_place() const THREAD { return {is_last() ? -1 : index_, next_step_}; }
 
   // The items of one load follow each other in one block. Any other item is its block's last.

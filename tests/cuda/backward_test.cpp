@@ -13,8 +13,8 @@
 namespace attnjit::test {
 namespace {
 
-const std::string causal = "dtype = bf16\nmask = k <= q";
-const std::string tiles = "batch=2,q_len=270,kv_len=300,heads=2,kv_heads=1,head_dim=";
+constexpr const char* causal = "dtype = bf16\nmask = k <= q";
+std::string tiles(const std::string& dim) { return "batch=2,q_len=270,kv_len=300,heads=2,kv_heads=1,head_dim=" + dim; }
 
 }  // namespace
 
@@ -22,7 +22,7 @@ TEST_SUITE_BEGIN("hopper_backward");
 
 TEST_CASE("the fused and the separate sweeps are right under each schedule") {
   for (const std::string dim : {"64", "128"}) {
-    const Workload workload = backward(causal, tiles + dim);
+    const Workload workload = backward(causal, tiles(dim));
     for (const char* config : {"fused=1", "fused=0"}) {
       for (int schedule = 0; schedule < rounds(1, 4); ++schedule) {
         setenv("ATTNJIT_EMULATE_SCHEDULE", std::to_string(3 - schedule).c_str(), 1);
@@ -34,7 +34,7 @@ TEST_CASE("the fused and the separate sweeps are right under each schedule") {
 
 TEST_CASE("the fused sweep is the default, but not in deterministic mode") {
   const Target& target = device().state()->backend->target();
-  const Problem problem = make_problem(Spec::parse("kind = backward\n" + causal), Shape::parse(tiles + "128"));
+  const Problem problem = make_problem(Spec::parse(causal, {{"kind", "backward"}}), Shape::parse(tiles("128")));
   CHECK(list_candidates({problem, target, Phase::prefill}).front().config["fused"] == 1);
   const Request deterministic{problem, target, Phase::prefill, true};
   CHECK(list_candidates(deterministic).front().config["fused"] == 0);
@@ -43,12 +43,12 @@ TEST_CASE("the fused sweep is the default, but not in deterministic mode") {
 
 TEST_CASE("a captured graph gives the new gradients when the lengths change") {
   // Without a softmax there is no `lse`, which would belong to the first lengths.
-  check_replays(backward(causal + "\nnormalize = none", tiles + "128"), {}, {{300, 3}, {0, 129}});
+  check_replays(backward(std::string(causal) + "\nnormalize = none", tiles("128")), {}, {{300, 3}, {0, 129}});
 }
 
 TEST_CASE("the self-check passes the fused sweep, and fails one that loses a product") {
   const Target& target = device().state()->backend->target();
-  const Problem problem = make_problem(Spec::parse("kind = backward\n" + causal), Shape::parse(tiles + "128"));
+  const Problem problem = make_problem(Spec::parse(causal, {{"kind", "backward"}}), Shape::parse(tiles("128")));
   const Request request{problem, target, Phase::prefill};
   const std::vector<Candidate> ranked = list_candidates(request);
   CHECK(first_sound(device(), request, ranked) == ranked.front());
