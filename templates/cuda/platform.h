@@ -1,5 +1,4 @@
 // What the skeletons of gpu/ need of CUDA. NVRTC compiles them without any header.
-// Needs: elements.
 
 #pragma once
 
@@ -174,10 +173,10 @@ constexpr int widest_vector() {
 
 template <class T, int size>
 struct alignas(sizeof(T) * size) vec {
-  INLINE T& operator[](int i) { return elements[i]; }
-  INLINE T operator[](int i) const { return elements[i]; }
+  INLINE T& operator[](int i) { return components[i]; }
+  INLINE T operator[](int i) const { return components[i]; }
 
-  T elements[size];
+  T components[size];
 };
 
 template <class T>

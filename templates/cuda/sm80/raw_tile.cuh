@@ -68,11 +68,11 @@ struct RawTile {
     const auto cache = Cache::rows(arguments);
     const auto locate = key_locator(cache, arguments, item, first_position, stored_bytes(Format(), first_column));
     if constexpr (Cache::is_aligned && bytes % 16 == 0 && stored_bytes(Format(), first_column) % 16 == 0) {
-      copy_rows<16, bytes, all_bytes>(locate, cp_async);
+      copy_rows<16, bytes, all_bytes>(locate);
     } else if (cache.element_stride == 1 &&
                (reinterpret_cast<u64>(cache.base) | cache.outer_stride | cache.token_stride | cache.head_stride) % 4 ==
                    0) {
-      copy_rows<4, bytes, all_bytes>(locate, cp_async_word);
+      copy_rows<4, bytes, all_bytes>(locate);
     } else {
       for_each_source<threads, tile_keys>(locate, [&](u32 row, const u8* source, bool exists) {
 #pragma unroll 1
@@ -116,11 +116,14 @@ struct RawTile {
   }
 
   template <int unit, int bytes, int all_bytes>
-  INLINE void copy_rows(auto locate, auto copy) const {
+  INLINE void copy_rows(auto locate) const {
     for_each_source<threads, tile_keys>(locate, [&](u32 row, const u8* source, bool exists) {
       for_each<ceil_div(all_bytes, 8 * unit)>([&](int turn) {
         const int byte = (8 * turn + threadIdx.x % 8) * unit;
-        if (byte < all_bytes) copy(base + row * pitch + byte, source + byte, exists && byte < bytes);
+        if (byte >= all_bytes) return;
+        const u32 target = base + row * pitch + byte;
+        if constexpr (unit == 16) cp_async(target, source + byte, exists && byte < bytes);
+        if constexpr (unit == 4) cp_async_word(target, source + byte, exists && byte < bytes);
       });
     });
   }

@@ -1,5 +1,4 @@
 // The last step of `kind = weights`: a thread adds up the strands' sums for one key of one head.
-// Needs: .
 // Needs: heads, key_totals_rows, output_keys, strands, sums_memory.
 
 #include "gpu/formats.h"

@@ -1,6 +1,5 @@
 // `kind = weights`: passes over a row's keys find what normalises them, and a last one writes the weights. A block
 // takes a strand of token tiles: see generator/kernel/weight_strands.h.
-// Needs: .
 // Needs: after_dropout, chunk_rows, has_key_totals, has_sink, has_weights, mask, out_scale, output_keys, Row, Sequence,
 // sink, strands, sums_memory, tile_heads, uses_softmax, uses_sparsemax, weights_rows.
 

@@ -4,7 +4,6 @@
 // Under sparsemax, a weight is what the gap leaves of the margin. Each further sweep sets the margin to
 // `(1 + sum of gaps) / count` over the keys within it, until it stops falling (Michelot's method). Then one sums the
 // weights. All sweeps must share one copy of the scores' code, so that each sees the same bits.
-// Needs: .
 // Needs: mask, quads, uses_softmax.
 
 #include "webgpu/attention/key_scores.wgsl"

@@ -1,5 +1,4 @@
 // The last step of `kind = weights`: a thread adds up the strands' sums for one key of one head.
-// Needs: .
 // Needs: heads, key_totals_row, output_keys, store_key_totals_word, strands, sums_memory.
 
 fn run(workgroup: i32, thread: i32) {

@@ -1,6 +1,5 @@
 // `kind = weights`: sweeps over a quad's keys find what normalises them, and a last one writes the weights. A workgroup
 // takes a strand of token tiles: see generator/kernel/weight_strands.h.
-// Needs: .
 // Needs: has_key_totals, has_sink, has_weights, load_sequence, out_scale, output_keys, sink, store_weights_element,
 // strands, sums_memory, tile_heads, tile_keys, tile_tokens, uses_softmax, uses_sparsemax, weights_row.
 
