@@ -86,8 +86,8 @@ def names(tmp_path_factory):
 
 
 def test_every_skeleton_is_included_by_some_kernel(names):
-    whole = re.compile(r"/(fill\.|probes/|tensors/|attnjit\.js)")  # These are not pasted into a generated source.
-    assert {file for file in TEMPLATES if not whole.search(file)} <= set(names)
+    whole = re.compile(r"/(fill\.wgsl|probes/|tensors/|attnjit\.js)")  # These are not pasted into a generated source.
+    assert {file for file in TEMPLATES if not whole.search(file)} == set(names)
 
 
 def test_a_skeleton_states_the_generated_names_that_it_needs(names):
