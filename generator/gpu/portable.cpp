@@ -10,7 +10,6 @@ namespace {
 
 constexpr int most_chunk_heads = 8;
 
-int query_bytes(const Geometry& geometry) { return 4 * (geometry.head_dim + geometry.pe_dim); }
 Knob warps_knob() { return {"warps", {4, 8, 2}, 8}; }
 
 int warp_rows(const Request& request, const Config& config) {

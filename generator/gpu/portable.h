@@ -6,6 +6,9 @@
 
 namespace attnjit::gpu {
 
+/// Of one row in shared memory, as f32.
+inline int query_bytes(const Geometry& geometry) { return 4 * (geometry.head_dim + geometry.pe_dim); }
+
 class PortableFamily final : public AttentionFamily {
  public:
   using AttentionFamily::AttentionFamily;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "generator/gpu/portable.h"
 #include "generator/gpu/summaries.h"
 #include "generator/kernel/weight_strands.h"
 #include "support/arithmetic.h"
@@ -65,8 +66,7 @@ AttentionShape WeightsFamily::shape(const Request& request, const Config& config
   const Geometry& geometry = request.problem.geometry;
   const RowTile rows = row_tile(request.problem, config["tile_q"]);
   const int threads = platform().warp_size * config["warps"];
-  const auto query_bytes = static_cast<int>(round_up(rows.rows() * 4 * (geometry.head_dim + geometry.pe_dim), 16));
-  return {rows, threads, threads, query_bytes};
+  return {rows, threads, threads, static_cast<int>(round_up(rows.rows() * query_bytes(geometry), 16))};
 }
 
 void WeightsFamily::add_kernel(Source& source, const Request& request, const Config& config) const {

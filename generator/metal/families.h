@@ -8,7 +8,7 @@ namespace attnjit::metal {
 
 const gpu::Platform& platform();
 
-/// Those below, `rowwise` and `portable_backward`. Ties go to the earlier.
+/// Those below, `rowwise`, `portable_backward` and `weights`. Ties go to the earlier.
 std::vector<const Family*> families();
 
 /// The kernel of a fill step.

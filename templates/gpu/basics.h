@@ -2,7 +2,6 @@
 //
 // The skeletons of this folder serve every platform that has a platform.h, so they keep to Metal's subset of C++14:
 // every pointer, reference and `this` has an address space, and no class derives from another.
-// Needs: elements.
 
 #pragma once
 

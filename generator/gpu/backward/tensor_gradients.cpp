@@ -86,7 +86,7 @@ void TensorGradients::add_total_step(const Gradient& gradient, const Size& copie
   source->add_constant("rank", std::max(static_cast<int>(output.extents.size()), 1));
   source->add_sizes("total_extents", output.extents.empty() ? std::vector<Size>{1} : output.extents);
   source->add_sizes("total_strides", output.strides.empty() ? std::vector<Size>{0} : output.strides);
-  source->add_size("elements", gradient.elements);
+  source->add_size("total_elements", gradient.elements);
   source->add_size("copies", copies);
   source->add_size("parts", parts);
   source->add_memory("copy_memory", gradient.offset);

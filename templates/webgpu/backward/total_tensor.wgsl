@@ -1,15 +1,15 @@
 // Adds up the copies of a tensor's gradient in a fixed order, and rounds it. `parts` threads share an element.
-// Needs: copies, copy_memory, elements, parts, rank, store_total, total_extents, total_strides.
+// Needs: copies, copy_memory, parts, rank, store_total, total_elements, total_extents, total_strides.
 
 var<workgroup> partial: array<f32, threads>;
 
 fn run(workgroup: i32, thread: i32) {
   let width = quotient(threads, parts());
   let element = workgroup * width + remainder(thread, width);
-  let exists = element < elements();
+  let exists = element < total_elements();
   var sum = 0f;
   for (var copy = quotient(thread, width); exists && copy < copies(); copy += parts()) {
-    sum += from_bits(workspace[copy_memory() + copy * elements() + element]);
+    sum += from_bits(workspace[copy_memory() + copy * total_elements() + element]);
   }
   partial[thread] = sum;
   workgroupBarrier();
