@@ -11,6 +11,7 @@ option(ATTNJIT_INSTALL "Build the shared library with its C ABI, and the rules t
 option(ATTNJIT_STANDALONE "Install with every library that a Linux system lacks, for an archive or a wheel" OFF)
 set(ATTNJIT_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, if anything")
 include(CMakeDependentOption)
+cmake_dependent_option(ATTNJIT_HIP "Build the HIP back end, which needs nothing until it is used" ON LINUX OFF)
 cmake_dependent_option(ATTNJIT_PYTHON "Build the Python package, which needs nanobind" OFF ATTNJIT_INSTALL OFF)
 
 set(CMAKE_CXX_STANDARD 20)

@@ -12,7 +12,7 @@ namespace {
 
 // Debian's and Ubuntu's dlpack.h predate several of these numbers.
 constexpr std::uint8_t bool_code = 6, e4m3_code = 10, e5m2_code = 12;
-constexpr int host = 1, cuda = 2, cuda_pinned = 3, metal = 8, rocm_pinned = 11, cuda_managed = 13, webgpu = 15;
+constexpr int host = 1, cuda = 2, cuda_pinned = 3, metal = 8, rocm = 10, rocm_pinned = 11, cuda_managed = 13, webgpu = 15;
 
 struct TypeCode {
   DType dtype;
@@ -53,6 +53,7 @@ int type_of(const DLDevice& place) {
 std::string describe(const DLDevice& place) {
   if (type_of(place) == host) return "cpu";
   if (type_of(place) == cuda) return fmt::format("cuda:{}", place.device_id);
+  if (type_of(place) == rocm) return fmt::format("hip:{}", place.device_id);
   return fmt::format("a device of DLPack type {}", type_of(place));
 }
 
@@ -60,7 +61,7 @@ std::string describe(const DLDevice& place) {
 
 DlpackDevice::DlpackDevice(std::string device_id) : id_(std::move(device_id)) {
   const std::size_t colon = id_.find(':');
-  for (const auto& [kind, type] : {std::pair{"cpu", host}, {"cuda", cuda}, {"metal", metal}, {"webgpu", webgpu}}) {
+  for (const auto& [kind, type] : {std::pair{"cpu", host}, {"cuda", cuda}, {"hip", rocm}, {"metal", metal}, {"webgpu", webgpu}}) {
     if (id_.substr(0, colon) == kind) type_ = type;
   }
   if (colon != std::string::npos) ordinal_ = std::stoi(id_.substr(colon + 1));
@@ -71,8 +72,8 @@ DLDevice DlpackDevice::place() const { return {std::bit_cast<DLDeviceType>(type_
 bool DlpackDevice::reaches(const DLDevice& place) const {
   const int type = type_of(place);
   if (type == cuda_pinned || type == cuda_managed) return type_ == host || type_ == cuda;
-  if (type == rocm_pinned) return type_ == host;
-  return type == type_ && (type != cuda || place.device_id == ordinal_);
+  if (type == rocm_pinned) return type_ == host || type_ == rocm;
+  return type == type_ && ((type != cuda && type != rocm) || place.device_id == ordinal_);
 }
 
 TensorView DlpackDevice::view(std::string_view name, const DLTensor& tensor) const {

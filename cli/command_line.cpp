@@ -41,7 +41,7 @@ class CommandLine {
 
     CLI::App& emit_command = spec_command("emit", "Print the generated source", emit);
     emit_command.add_option("--target", options_.target,
-                            "mlir[:avx2|avx512|neon|sse2], cuda[:sm_90a], metal or wgsl (default: the device's)");
+                            "mlir[:avx2|avx512|neon|sse2], cuda[:sm_90a], hip[:gfx1100], metal or wgsl (default: the device's)");
     emit_command.add_option("-o,--output", options_.output, "Write one file a step, and launch.json, to this folder");
 
     CLI::App& explain_command =
@@ -136,7 +136,7 @@ class CommandLine {
 
   void add_json(CLI::App& to) { to.add_flag("--json", options_.json, "Print JSON"); }
   void add_device(CLI::App& to) {
-    to.add_option("--device", options_.device, "cpu, cuda[:N], metal or webgpu (default: the best present)");
+    to.add_option("--device", options_.device, "cpu, cuda[:N], hip[:N], metal or webgpu (default: the best present)");
     to.add_option("--threads", options_.threads,
                   "CPU threads (default: every core, within the cgroup's quota and $OMP_NUM_THREADS)");
   }

@@ -6,6 +6,8 @@
 #include "generator/cpu/families.h"
 #include "generator/cuda/families.h"
 #include "generator/gpu/skeletons.h"
+#include "generator/hip/architectures.h"
+#include "generator/hip/families.h"
 #include "generator/metal/families.h"
 #include "generator/metal/target.h"
 #include "generator/webgpu/export.h"
@@ -29,6 +31,12 @@ std::optional<Target> parse_cuda(std::string_view name) {
     if (status == std::errc() && (rest == end || std::string_view(rest, end) == "a")) return cuda_target(capability);
   }
   reject("unknown target '{}'; write, for example, cuda:sm_90a", name);
+}
+
+std::optional<Target> parse_hip(std::string_view name) {
+  if (!name.starts_with("hip:")) return std::nullopt;
+  if (!name.starts_with("hip:gfx")) reject("unknown target '{}'; write, for example, hip:gfx1100", name);
+  return hip::make_target(name.substr(name.find(':') + 1));
 }
 
 std::optional<Target> parse_metal(std::string_view name) {
@@ -75,6 +83,14 @@ std::span<const Generator> generators() {
        .extension = ".cu",
        .device = "cuda",
        .parse_target = parse_cuda},
+      {.api = Target::Api::hip,
+       .is_gpu = true,
+       .families = hip::families<32>(),
+       .wave64_families = hip::families<64>(),
+       .language = "hip",
+       .extension = ".hip",
+       .device = "hip",
+       .parse_target = parse_hip},
       {.api = Target::Api::metal,
        .is_gpu = true,
        .families = metal::families(),

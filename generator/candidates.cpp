@@ -72,7 +72,10 @@ std::string rank_family(const Family& family, const Request& request, const Conf
 
 }  // namespace
 
-std::span<const Family* const> families_of(const Target& target) { return generator_of(target).families; }
+std::span<const Family* const> families_of(const Target& target) {
+  const Generator& generator = generator_of(target);
+  return target.warp_size == 64 ? generator.wave64_families : generator.families;
+}
 
 std::string objection_to(const Family& family, const Request& request) {
   if (std::ranges::count(excluded_families(), family.name()) != 0) return "ATTNJIT_EXCLUDE names it";

@@ -7,6 +7,7 @@
 #include "generator/webgpu/target.h"
 #include "runtime/cpu/backend.h"
 #include "runtime/cuda/backend.h"
+#include "runtime/hip/backend.h"
 #include "runtime/metal/backend.h"
 #include "runtime/webgpu/backend.h"
 #include "support/errors.h"
@@ -33,6 +34,7 @@ struct Row {
   int (*count)() = nullptr;
   std::shared_ptr<const Backend> (*open)(int ordinal, const DeviceOptions& options) = nullptr;
   Target (*describe)(int ordinal) = nullptr;  ///< Null if opening a device is cheap.
+  bool (*is_known)(int ordinal) = nullptr;   ///< Any other device is left out of the list.
   bool (*is_software)(const Target& target) = nullptr;
   std::shared_ptr<const Backend> (*adopt)(void* adapter, void* device) = nullptr;
 };
@@ -47,6 +49,17 @@ constexpr std::array table = {
         .count = cuda::device_count,
         .open = [](int ordinal, const DeviceOptions&) { return cuda::open_backend(ordinal); },
         .describe = cuda::describe_device,
+#endif
+    },
+    Row{
+        .api = Api::hip,
+        .name = "hip",
+        .ids = Ids::numbered,
+#ifdef ATTNJIT_WITH_HIP
+        .count = hip::device_count,
+        .open = [](int ordinal, const DeviceOptions&) { return hip::open_backend(ordinal); },
+        .describe = hip::describe_device,
+        .is_known = hip::is_known,
 #endif
     },
     Row{
@@ -126,6 +139,7 @@ std::vector<std::string> find_devices(std::size_t enough) {
   for (const Row& row : table) {
     const int count = ids.size() < enough && row.count != nullptr && claim_driver(row) ? row.count() : 0;
     for (int ordinal = 0; ordinal < count; ++ordinal) {
+      if (row.is_known != nullptr && !row.is_known(ordinal)) continue;
       const bool is_software = row.is_software != nullptr && row.is_software(row.describe(ordinal));
       (is_software ? software : ids).push_back(id_of(row, ordinal));
     }

@@ -39,7 +39,7 @@ double copy_cycles(const Sweep& sweep) {
 
 class TensorCoreFamily : public gpu::BackwardFamily {
  public:
-  TensorCoreFamily() : BackwardFamily(platform()) {}
+  TensorCoreFamily() : BackwardFamily(cuda::platform()) {}
 
   std::string objection(const Request& request) const override {
     const Problem& problem = request.problem;

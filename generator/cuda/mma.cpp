@@ -4,6 +4,7 @@
 #include "generator/cuda/families.h"
 #include "generator/cuda/tensor_cores.h"
 #include "generator/gpu/attention.h"
+#include "generator/kernel/order_knobs.h"
 #include "support/arithmetic.h"
 #include "support/errors.h"
 

@@ -70,12 +70,6 @@ void add_tensor_core_knobs(const Request& request, std::vector<Knob>& knobs) {
   std::ranges::copy(order_knobs(request, usual_rows), std::back_inserter(knobs));
 }
 
-// An order is swept only where it pays. Its windows are small, so a tile's own size adds to the keys that it visits.
-double ordered_share(const Config& config, RowTile rows, int tile_keys) {
-  if (!has_token_order(config)) return 1;
-  return straddling(TokenOrder::grain, rows.tokens, tile_keys) * (0.3 + (rows.tokens + tile_keys) / 1000.0);
-}
-
 void add_operand_type(gpu::Source& source) {
   const Format format = source.problem().operand_format();
   source.add(fmt::format("#define MMA_TYPE \"{}\"\n", name_of(format)));

@@ -28,8 +28,6 @@ std::string tensor_core_objection(const Request& request);
 
 /// `stage_terms` and those of a token order, where they apply.
 void add_tensor_core_knobs(const Request& request, std::vector<Knob>& knobs);
-/// The factor by which a config's token order changes its cost.
-double ordered_share(const Config& config, RowTile rows, int tile_keys);
 
 struct TensorCoreOptions {
   int dequantise_batch;  ///< Chunks of eight elements that a thread has in flight.

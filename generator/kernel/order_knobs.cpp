@@ -48,4 +48,10 @@ double straddling(int grain, int tile_tokens, int tile_keys) {
   return (grain % tile_tokens == 0 ? 1 : 1.25) * (grain % tile_keys == 0 ? 1 : 1.1);
 }
 
+// An order is swept only where it pays. Its windows are small, so a tile's own size adds to the keys that it visits.
+double ordered_share(const Config& config, RowTile rows, int tile_keys) {
+  if (!has_token_order(config)) return 1;
+  return straddling(TokenOrder::grain, rows.tokens, tile_keys) * (0.3 + (rows.tokens + tile_keys) / 1000.0);
+}
+
 }  // namespace attnjit

@@ -4,6 +4,7 @@
 
 #include "generator/analysis/token_order.h"
 #include "generator/kernel/family.h"
+#include "generator/kernel/tiling.h"
 
 namespace attnjit {
 
@@ -17,5 +18,7 @@ TokenOrder token_order(const Request& request, const Config& config);
 /// How many more pairs a tile visits where the sides of the mask's blocks, or of an order's boxes, are no multiples of
 /// its own.
 double straddling(int grain, int tile_tokens, int tile_keys);
+/// The factor by which a config's token order changes its cost.
+double ordered_share(const Config& config, RowTile rows, int tile_keys);
 
 }  // namespace attnjit

@@ -26,7 +26,6 @@ class Size {
   friend Size min(const Size& x, const Size& y) { return combine(Kind::min, x, y); }
   friend Size max(const Size& x, const Size& y) { return combine(Kind::max, x, y); }
   friend Size ceil_div(const Size& x, const Size& y) { return (x + y + -1) / y; }
-  friend Size operator%(const Size& x, const Size& y) { return x + x / y * y * -1; }
   /// 1 or 0.
   friend Size less(const Size& x, const Size& y) { return combine(Kind::less, x, y); }
 

@@ -8,7 +8,7 @@ namespace attnjit {
 
 /// What the generator knows of a device.
 struct Target {
-  enum class Api : std::uint8_t { cpu, cuda, metal, webgpu };
+  enum class Api : std::uint8_t { cpu, cuda, metal, webgpu, hip };
 
   Api api = Api::cpu;
   std::string name;               ///< The product, such as "AMD EPYC 7763".
@@ -19,6 +19,7 @@ struct Target {
   int registers = 16;             ///< Vector registers of a CPU.
   double bf16_dot_speed = 0;      ///< Of AVX512-BF16 or Arm's BFDOT, over f32's FMA. Zero if a CPU has neither.
   int compute_capability = 0;     ///< Of an NVIDIA GPU: 90 for sm_90.
+  int warp_size = 32;             ///< Of a GPU: 64 on AMD's data-centre ones.
   int shared_bytes = 0;           ///< The most that one of a GPU's work items may use.
   int cluster_size = 1;           ///< The most work items in a thread block cluster.
   bool has_matmul2d = false;      ///< Of a Metal device: its system is macOS 26.2 or later.

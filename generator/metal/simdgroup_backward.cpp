@@ -18,7 +18,7 @@ int matrix_registers(const Sweep& sweep, const Config& config) {
 
 class SimdgroupBackwardFamily final : public gpu::BackwardFamily {
  public:
-  SimdgroupBackwardFamily() : BackwardFamily(platform()) {}
+  SimdgroupBackwardFamily() : BackwardFamily(metal::platform()) {}
 
   std::string_view name() const override { return "simdgroup_backward"; }
   std::vector<Knob> knobs(const Request& /*request*/) const override {

@@ -10,7 +10,7 @@ namespace {
 
 class BackwardFamily final : public gpu::PortableBackwardFamily {
  public:
-  BackwardFamily() : PortableBackwardFamily(platform()) {}
+  BackwardFamily() : PortableBackwardFamily(webgpu::platform()) {}
 
  private:
   /// Configs beyond a browser's guaranteed limits are left to the tuner.

@@ -1,10 +1,8 @@
 #include "runtime/cuda/driver.h"
 
-#include "support/errors.h"
-
 namespace attnjit::cuda {
 
-Driver::Driver() : library_("the NVIDIA driver", {"libcuda.so.1"}) { init(0); }
+Driver::Driver() : GpuDriver(Vendor::nvidia, {"the NVIDIA driver", {"libcuda.so.1"}}) { init(0); }
 
 const Driver& Driver::get() {
   // Never destroyed: a host's static objects may hold device memory until it exits.
@@ -12,32 +10,32 @@ const Driver& Driver::get() {
   return *driver;
 }
 
-void Driver::raise(const char* function, int status) const {
+Driver::ErrorText Driver::describe(int status) const {
   const auto text = [&](const char* getter) {
     const char* result = nullptr;
-    library_.function<int(int, const char**)>(getter)(status, &result);
-    return result != nullptr ? result : "unknown";
+    library().function<int(int, const char**)>(getter)(status, &result);
+    return result;
   };
-  fail("{} failed with {} ({}): {}", function, text("cuGetErrorName"), status, text("cuGetErrorString"));
+  return {text("cuGetErrorName"), text("cuGetErrorString")};
 }
 
-PrimaryContext::PrimaryContext(int device) : driver_(&Driver::get()), device_(device) {
-  driver_->retain_primary_context(&handle_, device);
+PrimaryContext::PrimaryContext(int device) : DeviceContext(Driver::get()), device_(device) {
+  cuda_.retain_primary_context(&handle_, device);
 }
 
-PrimaryContext::~PrimaryContext() { driver_->release_primary_context.attempt(device_); }
+PrimaryContext::~PrimaryContext() { cuda_.release_primary_context.attempt(device_); }
 
-PrimaryContext::Entered::Entered(const PrimaryContext& context) : driver_(context.driver_) {
+int PrimaryContext::enter() const {
   Driver::Handle current = nullptr;
-  driver_->current_context(&current);
-  if (current == context.handle_) return;
-  driver_->push_context(context.handle_);
-  pushed_ = true;
+  cuda_.current_context(&current);
+  if (current == handle_) return 0;
+  cuda_.push_context(handle_);
+  return 1;
 }
 
-PrimaryContext::Entered::~Entered() {
+void PrimaryContext::leave(int has_pushed) const {
   Driver::Handle popped = nullptr;
-  if (pushed_) driver_->pop_context.attempt(&popped);
+  if (has_pushed != 0) cuda_.pop_context.attempt(&popped);
 }
 
 }  // namespace attnjit::cuda

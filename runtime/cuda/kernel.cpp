@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "runtime/cuda/driver.h"
 #include "support/arithmetic.h"
 #include "support/errors.h"
 
@@ -26,39 +27,19 @@ Driver::MapType map_type(DType dtype) {
   return found != types.end() ? found->second : size_of(dtype) == 1 ? u8 : u16;
 }
 
-/// Under capture, it becomes a memset node of the graph.
-class CudaFill final : public LoadedKernel {
- public:
-  explicit CudaFill(std::shared_ptr<const PrimaryContext> context) : context_(std::move(context)) {}
-
-  void launch(Words words, std::int64_t /*grid*/, void* stream) const override {
-    const PrimaryContext::Entered entered(*context_);
-    Driver::get().fill_words(words[0] + words[1], static_cast<unsigned>(words[3]), words[2] / 4, stream);
-  }
-
- private:
-  std::shared_ptr<const PrimaryContext> context_;
-};
-
 class CudaKernel final : public LoadedKernel {
  public:
-  CudaKernel(std::shared_ptr<const PrimaryContext> context, const Step& step, std::string_view cubin)
+  CudaKernel(SharedContext context, const Step& step, std::string_view cubin)
       : context_(std::move(context)),
+        function_(context_, step.name, cubin),
         threads_(static_cast<unsigned>(step.threads)),
         shared_bytes_(static_cast<unsigned>(step.shared_bytes)),
         cluster_size_(step.cluster_size),
         tensor_maps_(step.tensor_maps) {
     if (tensor_maps_.size() > most_tensor_maps) fail("internal: the kernel '{}' has too many tensor maps", step.name);
-    const PrimaryContext::Entered entered(*context_);
-    const RelaxedCapture relaxed;
-    driver_.version(&version_);
-    Driver::Handle module = nullptr;
-    driver_.load_module(&module, std::string(cubin).c_str());  // The copy is aligned, as an ELF image must be.
-    module_.reset(module, [owner = context_, &driver = driver_](Driver::Handle loaded) {
-      owner->release(driver.unload_module, loaded);
-    });
-    driver_.find_function(&function_, module, step.name.c_str());
-    driver_.set_function_attribute(function_, Driver::most_dynamic_shared_bytes, step.shared_bytes);
+    const DeviceContext::Entered entered(*context_);
+    const RelaxedCapture relaxed(driver_);
+    driver_.set_function_attribute(function_.get(), Driver::most_dynamic_shared_bytes, step.shared_bytes);
   }
 
   void launch(Words words, std::int64_t grid, void* stream) const override { submit(words, grid, stream, false); }
@@ -72,7 +53,7 @@ class CudaKernel final : public LoadedKernel {
     if (grid % cluster_size_ != 0) fail("internal: clusters of {} do not divide a grid of {}", cluster_size_, grid);
     const std::int64_t rows = ceil_div(grid, int32_max / cluster_size_ * cluster_size_);
     if (rows > most_rows) unsupported("the launch needs {} blocks, more than a CUDA grid holds", grid);
-    const PrimaryContext::Entered entered(*context_);
+    const DeviceContext::Entered entered(*context_);
     std::array<Driver::EncodedMap, most_tensor_maps> maps;
     for (std::size_t i = 0; i < tensor_maps_.size(); ++i) maps[i] = encode(tensor_maps_[i], words);
     std::array<const void*, 2> parameters = {words.data(), maps.data()};
@@ -87,7 +68,7 @@ class CudaKernel final : public LoadedKernel {
                                 .stream = stream,
                                 .attributes = attributes.data(),
                                 .attribute_count = attribute_count};
-    driver_.launch(&launch, function_, parameters.data(), nullptr);
+    driver_.launch(&launch, function_.get(), parameters.data(), nullptr);
   }
 
   Driver::EncodedMap encode(const TensorMap& map, Words words) const {
@@ -115,10 +96,9 @@ class CudaKernel final : public LoadedKernel {
   }
 
   const Driver& driver_ = Driver::get();
-  std::shared_ptr<const PrimaryContext> context_;
-  std::shared_ptr<void> module_;
-  Driver::Handle function_ = nullptr;
-  int version_ = 0;
+  SharedContext context_;
+  ModuleFunction function_;
+  int version_ = driver_.version();
   unsigned threads_;
   unsigned shared_bytes_;
   int cluster_size_;
@@ -127,9 +107,8 @@ class CudaKernel final : public LoadedKernel {
 
 }  // namespace
 
-std::shared_ptr<const LoadedKernel> load_kernel(std::shared_ptr<const PrimaryContext> context, const Step& step,
+std::shared_ptr<const LoadedKernel> load_kernel(SharedContext context, const Step& step,
                                                 std::string_view cubin) {
-  if (step.is_fill) return std::make_shared<CudaFill>(std::move(context));
   return std::make_shared<CudaKernel>(std::move(context), step, cubin);
 }
 

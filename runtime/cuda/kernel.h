@@ -3,12 +3,11 @@
 #include <memory>
 #include <string_view>
 
-#include "runtime/backend/backend.h"
-#include "runtime/cuda/driver.h"
+#include "runtime/driver/backend.h"
 
 namespace attnjit::cuda {
 
-std::shared_ptr<const LoadedKernel> load_kernel(std::shared_ptr<const PrimaryContext> context, const Step& step,
+std::shared_ptr<const LoadedKernel> load_kernel(SharedContext context, const Step& step,
                                                 std::string_view cubin);
 
 }  // namespace attnjit::cuda

@@ -1,10 +1,10 @@
 #include "runtime/cuda/nvrtc.h"
 
 #include <filesystem>
-#include <memory>
 
 #include <fmt/ranges.h>
 
+#include "runtime/driver/rtc.h"
 #include "support/errors.h"
 #include "support/text.h"
 
@@ -27,15 +27,11 @@ std::vector<std::string> places_to_look(int newest) {
 }  // namespace
 
 Nvrtc::Nvrtc(int newest) : library_("NVRTC (ATTNJIT_NVRTC may give its path)", places_to_look(newest)) {
-  check(call("nvrtcVersion", &major_, &minor_));
+  if (library_.function<int(int*, int*)>("nvrtcVersion")(&major_, &minor_) != 0) fail("NVRTC gives no version");
   // NVRTC opens its built-ins by name, and pip's copy has no search path to them. One that is loaded already is found.
   const std::filesystem::path builtins =
       library_.file_of("nvrtcVersion").replace_filename(fmt::format("libnvrtc-builtins.so.{}.{}", major_, minor_));
   if (exists(builtins)) builtins_.emplace("NVRTC's built-ins", std::vector{builtins.string()});
-}
-
-void Nvrtc::check(int status) const {
-  if (status != 0) fail("NVRTC failed: {}", library_.function<const char*(int)>("nvrtcGetErrorString")(status));
 }
 
 std::vector<std::string> Nvrtc::options(const std::string& architecture, bool line_info) const {
@@ -52,27 +48,10 @@ std::string Nvrtc::describe(const std::string& architecture, bool line_info) con
 }
 
 Nvrtc::Output Nvrtc::compile(const std::string& source, const std::string& architecture, bool line_info) const {
-  void* program = nullptr;
-  const char* const* no_headers = nullptr;
-  check(call("nvrtcCreateProgram", &program, source.c_str(), static_cast<const char*>("attnjit.cu"), 0, no_headers,
-             no_headers));
-  const std::shared_ptr<void> owner(program, [this](void* created) { call("nvrtcDestroyProgram", &created); });
-  const auto fetch = [&](const char* size_function, const char* function) {
-    std::size_t size = 0;
-    check(call(size_function, program, &size));
-    std::string bytes(size, '\0');
-    check(call(function, program, bytes.data()));
-    return bytes;
-  };
-
-  const std::vector<std::string> list = options(architecture, line_info);
-  std::vector<const char*> pointers;
-  for (const std::string& option : list) pointers.push_back(option.c_str());
-  const int status = call("nvrtcCompileProgram", program, static_cast<int>(pointers.size()), pointers.data());
-  std::string log = fetch("nvrtcGetProgramLogSize", "nvrtcGetProgramLog");
-  std::erase(log, '\0');
-  if (status != 0) fail("NVRTC {}.{} could not compile a kernel for {}:\n{}", major_, minor_, architecture, log);
-  return {fetch("nvrtcGetCUBINSize", "nvrtcGetCUBIN"), log};
+  const RtcProgram program(library_, "nvrtc", source, "attnjit.cu", options(architecture, line_info));
+  if (!program.has_compiled())
+    fail("NVRTC {}.{} could not compile a kernel for {}:\n{}", major_, minor_, architecture, program.log());
+  return {program.output("CUBIN"), program.log()};
 }
 
 }  // namespace attnjit::cuda

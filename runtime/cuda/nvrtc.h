@@ -26,11 +26,6 @@ class Nvrtc {
 
  private:
   std::vector<std::string> options(const std::string& architecture, bool line_info) const;
-  template <class... Args>
-  int call(const char* name, Args... args) const {
-    return library_.function<int(Args...)>(name)(args...);
-  }
-  void check(int status) const;
 
   SharedLibrary library_;
   std::optional<SharedLibrary> builtins_;

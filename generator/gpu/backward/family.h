@@ -18,6 +18,8 @@ class BackwardFamily : public Family {
   Program build(const Request& request, const Config& config) const final;
 
  protected:
+  const Platform& platform() const { return *platform_; }
+
   /// `own`, and the common ones. Each tile is at least the least of those that are swept.
   static std::vector<Knob> with_tiles(const std::vector<int>& owned, const std::vector<int>& walked,
                                       std::vector<Knob> own);

@@ -17,8 +17,8 @@ INLINE void prepare_query(CONSTANT Arguments& arguments, const THREAD WorkItem& 
       [&](int pair) { return rounded_mul(position, rope_freq(arguments, pair)); });
 }
 
-// One warp loads, prepares and scales a row and its rotary part, as f32.
-INLINE void load_query(CONSTANT Arguments& arguments, const THREAD WorkItem& item, int r, SHARED float* query) {
+// One warp loads and prepares a row and its rotary part, as f32.
+INLINE void load_unscaled_query(CONSTANT Arguments& arguments, const THREAD WorkItem& item, int r, SHARED float* query) {
   const auto q = q_rows(arguments);
   const auto q_pe = q_pe_rows(arguments);
   for (int d = lane_index(); d < head_dim + pe_dim; d += warp_size) {
@@ -31,6 +31,10 @@ INLINE void load_query(CONSTANT Arguments& arguments, const THREAD WorkItem& ite
     prepare_query(arguments, item, r, SharedFloats{query});
     warp_barrier();
   }
+}
+
+INLINE void load_query(CONSTANT Arguments& arguments, const THREAD WorkItem& item, int r, SHARED float* query) {
+  load_unscaled_query(arguments, item, r, query);
   const float factor = scale(arguments, item.tile.sequence, item.row(arguments, r));
   for (int d = lane_index(); d < head_dim + pe_dim; d += warp_size) query[d] *= factor;
 }

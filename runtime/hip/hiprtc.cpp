@@ -1,0 +1,71 @@
+#include "runtime/hip/hiprtc.h"
+
+#include <fmt/ranges.h>
+
+#include "runtime/driver/rtc.h"
+#include "runtime/hip/runtime.h"
+#include "support/errors.h"
+#include "support/text.h"
+
+namespace attnjit::hip {
+namespace {
+
+std::vector<std::string> places_to_look(const std::filesystem::path& folder) {
+  if (const auto given = environment("ATTNJIT_HIPRTC")) return {*given};
+  return rocm_paths("libhiprtc", {7, 6}, folder);
+}
+
+}  // namespace
+
+Hiprtc::Hiprtc(std::string architecture, const std::filesystem::path& folder)
+    : library_("hiprtc (ATTNJIT_HIPRTC may give its path)", places_to_look(folder)),
+      architecture_(std::move(architecture)) {
+  require_architecture();
+  version_ = ask_version();
+}
+
+// hiprtc crashes on an architecture that its code object manager lacks, and aborts if that is missing.
+void Hiprtc::require_architecture() const {
+  const std::filesystem::path file = library_.file_of("hiprtcCompileProgram");
+  const SharedLibrary comgr("comgr, which hiprtc needs,", rocm_paths("libamd_comgr", {3, 2}, file.parent_path()));
+  const auto name_of_isa = comgr.function<int(std::size_t, const char**)>("amd_comgr_get_isa_name");
+  const char* isa = nullptr;
+  for (std::size_t index = 0; name_of_isa(index, &isa) == 0; ++index) {
+    if (isa == "amdgcn-amd-amdhsa--" + architecture_) return;
+  }
+  unsupported("{} cannot compile for {}, which needs a later ROCm", file.string(), architecture_);
+}
+
+// `hiprtcVersion` gives 9.0 in every release.
+std::string Hiprtc::ask_version() const {
+  const RtcProgram probe(library_, "hiprtc",
+                         "#define TEXT(x) #x\n#define VERSION(x, y, z) TEXT(x.y.z)\n#pragma message(\"<\" "
+                         "VERSION(HIP_VERSION_MAJOR, HIP_VERSION_MINOR, HIP_VERSION_PATCH) \", clang \" "
+                         "__clang_version__ \">\")\n",
+                         "version.hip", options(Output::bitcode));
+  const std::string log = probe.log();
+  const std::size_t start = log.find(": <");
+  if (!probe.has_compiled() || start == std::string::npos) fail("hiprtc cannot compile for {}:\n{}", architecture_, log);
+  return log.substr(start + 3, log.find('>', start) - start - 3);
+}
+
+std::vector<std::string> Hiprtc::options(Output output) const {
+  // Its built-in header would take longer to parse than most kernels take to compile.
+  std::vector<std::string> list = {"--offload-arch=" + architecture_, "-std=c++20", "-O3", "-fno-strict-aliasing",
+                                   "--hiprtc-no-builtin-header", "-nogpuinc"};
+  if (output == Output::bitcode) list.emplace_back("-fgpu-rdc");
+  return list;
+}
+
+std::string Hiprtc::describe(Output output) const {
+  return fmt::format("hiprtc {} {}", version_, fmt::join(options(output), " "));
+}
+
+std::string Hiprtc::compile(const std::string& source, Output output) const {
+  const RtcProgram program(library_, "hiprtc", source, "attnjit.hip", options(output));
+  if (!program.has_compiled())
+    fail("hiprtc {} could not compile a kernel for {}:\n{}", version_, architecture_, program.log());
+  return program.output(output == Output::bitcode ? "Bitcode" : "Code");
+}
+
+}  // namespace attnjit::hip

@@ -1,0 +1,172 @@
+// Attention on WMMA or MFMA. It computes Sᵀ = K·Qᵀ and Oᵀ = Vᵀ·Pᵀ, so that a lane keeps one query, and its weights are
+// operand B as they stand. The warps of a block divide three things among them: the query rows; the keys of a tile, so
+// that the few rows of decoding still occupy several warps; and the columns of a V too wide for one warp's registers.
+// Needs: block_rows, column_warps, head_dim, is_paged, key_warps, pe_dim, stages, tile_keys, value_dim.
+
+#include "gpu/attention/epilogue.h"
+#include "gpu/block.h"
+#include "hip/pipeline.h"
+#include "hip/query_fragments.h"
+#include "hip/softmax.h"
+
+constexpr int row_warps = warps / (key_warps * column_warps);
+constexpr int row_blocks = block_rows / row_warps / 16;  // These are a warp's share.
+constexpr int warp_keys = tile_keys / key_warps;
+constexpr int key_spans = warp_keys / span;
+// Column warps interleave within every slice, so that each has work in all of them.
+constexpr int value_slabs = ceil_div(value_dim, value_slab * column_warps);
+static_assert(row_blocks * row_warps * 16 == block_rows && key_spans * span * key_warps == tile_keys &&
+              tile_rows <= block_rows && slice_columns % (value_slab * column_warps) == 0);
+
+struct Shared {
+  union {
+    float unprepared[warps][head_dim + pe_dim];
+    Slot slots[stages];
+    float partners[key_warps > 1 ? warps : 0][2 * lane_sums][warp_size];
+  };
+  int keys[tile_keys];
+  SharedQueries queries;
+};
+
+// One warp's part of the block's rows.
+class WarpAttention {
+ public:
+  INLINE WarpAttention(const Arguments& arguments, const WorkItem& item, Shared& shared)
+      : arguments_(arguments),
+        item_(item),
+        shared_(shared),
+        queries_(arguments, item, first_row(), key_warp() == 0 && column_warp() == 0, shared.queries,
+                 shared.unprepared[warp_]) {
+    for_each<row_blocks>([&](int m) { softmax_[m].start(arguments, item, row_of(m)); });
+    if constexpr (prepares_queries) block_barrier();
+  }
+
+  INLINE void attend(SlicePipeline& pipeline) {
+    const KeyTile tile = pipeline.tile();
+    Sums products[row_blocks][warp_keys / 16] = {};
+    Fragment weights[row_blocks][key_spans];
+    pipeline.consume_tile([&]<int number>(const Slice<number>&, const Slot& slot) {
+      if constexpr (number < key_slices) multiply_keys<Slice<number>>(slot.keys, products);
+      if constexpr (number == key_slices - 1) weigh(tile, products, weights);
+      if constexpr (number >= key_slices) multiply_values<Slice<number>>(slot.values, weights);
+    });
+  }
+
+  // Gives each of the warps that divided the keys the state over all of them. Overwrites the slots.
+  INLINE void join_key_warps() {
+    for_each<row_blocks>([&](int m) {
+      auto& state = softmax_[m].state;
+      float joint = state.row_max;
+      join<1>([&](int) { return joint; }, [&](int, float x) { joint = x; }, [](float x, float y) { return max(x, y); });
+      const float factor = rescale_factor(state.row_max, joint);
+      const auto add = [](float x, float y) { return x + y; };
+      state.row_max = joint;
+      join<1>([&](int) { return state.row_sum * factor; }, [&](int, float x) { state.row_sum = x; }, add);
+      for_each<value_slabs>([&](int slab) {
+        Sums* sums = outputs_[m][slab];
+        join<2 * lane_sums>([&](int i) { return sums[i / lane_sums][i % lane_sums] * factor; },
+                            [&](int i, float x) { sums[i / lane_sums][i % lane_sums] = x; }, add);
+      });
+    });
+  }
+
+  INLINE void write() const {
+    if (key_warp() > 0) return;
+    const bool leader = lane_group() == 0 && column_warp() == 0;
+    for_each<row_blocks>([&](int m) {
+      const auto& state = softmax_[m].state;
+      write_row(arguments_, item_, row_of(m), state.row_max, warp_sum<16>(state.row_sum), leader, [&](auto output) {
+        for_each<value_slabs, lane_sums>([&](int slab, int e) {
+          const int d = column_of(slab) + ValueSlot::column_of_sum(e);
+          const auto sum = [&](int block) { return outputs_[m][slab][block][e] / weight_scale; };
+          if (d + 1 < value_dim) output.store_pair(d, sum(0), sum(1));
+          if (value_dim % 2 != 0 && d + 1 == value_dim) output.store(d, sum(0));
+        });
+      });
+    });
+  }
+
+ private:
+  INLINE int key_warp() const { return warp_ % key_warps; }
+  INLINE int column_warp() const { return warp_ / key_warps % column_warps; }
+  INLINE int first_row() const { return warp_ / (key_warps * column_warps) % row_warps * row_blocks * 16; }
+  INLINE int first_key() const { return key_warp() * warp_keys; }
+  INLINE int row_of(int m) const { return first_row() + 16 * m + lane_line(); }
+  INLINE int column_of(int slab) const { return value_slab * (slab * column_warps + column_warp()); }
+
+  template <class Keys>
+  INLINE void multiply_keys(const KeySlot& slot, Sums (&products)[row_blocks][warp_keys / 16]) const {
+    constexpr int first_span = ((Keys::part == Part::rotary ? head_columns : 0) + Keys::first) / span;
+    for_each<Keys::width / span>([&](int along) {
+      Fragment queries[row_blocks];
+      for_each<row_blocks>([&](int m) { queries[m] = queries_.at(m, first_span + along); });
+      for_each<warp_keys / 16>([&](int block) {
+        const Fragment keys = slot.fragment(first_key() / 16 + block, along);
+        for_each<row_blocks>([&](int m) { add_product(products[m][block], keys, queries[m]); });
+      });
+    });
+  }
+
+  INLINE void weigh(KeyTile tile, const Sums (&products)[row_blocks][warp_keys / 16],
+                    Fragment (&weights)[row_blocks][key_spans]) {
+    const int* listed = shared_.keys + first_key();
+    bool has_holes = false;
+    if constexpr (is_paged)
+      for_each<ceil_div(warp_keys, warp_size)>(
+          [&](int i) { has_holes |= warp_any(listed[(warp_size * i + lane_index()) % warp_keys] < 0); });
+    const LaneKeys keys = {tile.first() + first_key(), listed, !tile.is_full() || has_holes};
+    for_each<row_blocks>([&](int m) {
+      softmax_[m].weigh(arguments_, item_.tile.sequence, keys, products[m], weights[m], [&](float factor) {
+        for_each<value_slabs, 2>([&](int slab, int block) { outputs_[m][slab][block] *= factor; });
+      });
+    });
+  }
+
+  template <class Values>
+  INLINE void multiply_values(const ValueSlot& slot, const Fragment (&weights)[row_blocks][key_spans]) {
+    constexpr int step = value_slab * column_warps;
+    for_each<key_spans, ceil_div(Values::width, step)>([&](int along, int slab) {
+      if (Values::width % step != 0 && column_of(slab) >= Values::width) return;
+      for_each<2>([&](int block) {
+        const Fragment values = slot.fragment(column_of(slab) / 16 + block, first_key() / span + along);
+        for_each<row_blocks>(
+            [&](int m) { add_product(outputs_[m][Values::first / step + slab][block], values, weights[m][along]); });
+      });
+    });
+  }
+
+  // Sets each of a lane's `count` values to the join of those of its partners, in their order.
+  template <int count, class Get, class Set, class Join>
+  INLINE void join(Get get, Set set, Join join_two) const {
+    block_barrier();
+    for_each<count>([&](int i) { shared_.partners[warp_][i][lane_index()] = get(i); });
+    block_barrier();
+    for_each<count>([&](int i) {
+      const auto of = [&](int partner) { return shared_.partners[warp_ - key_warp() + partner][i][lane_index()]; };
+      float joined = of(0);
+      for_each<key_warps - 1>([&](int partner) { joined = join_two(joined, of(partner + 1)); });
+      set(i, joined);
+    });
+  }
+
+  const Arguments& arguments_;
+  const WorkItem& item_;
+  Shared& shared_;
+  u32 warp_ = uniform(warp_index());
+  QueryFragments<row_blocks> queries_;
+  LaneSoftmax<key_spans> softmax_[row_blocks];
+  Sums outputs_[row_blocks][value_slabs][2] = {};
+};
+
+KERNEL(matrix) {
+  DYNAMIC_SHARED(Shared, shared);
+  WorkItem item(arguments, block_index());
+  if (item.is_idle()) return;
+  do {
+    SlicePipeline pipeline(arguments, item, shared.slots, shared.keys);
+    WarpAttention warp(arguments, item, shared);
+    while (pipeline.tile().exists()) warp.attend(pipeline);
+    if constexpr (key_warps > 1) warp.join_key_warps();
+    warp.write();
+  } while (next_item(arguments, item));
+}

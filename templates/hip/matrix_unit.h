@@ -1,0 +1,53 @@
+// Products on WMMA or MFMA. generator/hip/architectures.h gives the lanes' layout, and only this file knows it.
+//
+// A warp's lanes form groups of 16. A product sums along a `span`, of which group `g` holds the chunk of eight elements
+// from `8 * g`, so that a lane always moves 16 bytes. The order of a sum's terms is free, as long as A and B share it.
+// Needs: MATRIX_PRODUCT, operand_elements, OperandFormat, sum_element_stride, sum_group_stride.
+
+#pragma once
+
+#include "gpu/basics.h"
+
+constexpr int lane_groups = warp_size / 16;
+constexpr int span = 8 * lane_groups;
+constexpr int span_blocks = span / 16;
+constexpr int lane_sums = 16 / lane_groups;
+// On gfx11, a lane needs the other group's chunk as well as its own.
+constexpr int fragment_chunks = ceil_div(operand_elements, 8);
+
+using Chunk = vec<u32, 4>;
+using Sums = vec<float, lane_sums>;  // A lane's part of a column of a 16 x 16 block.
+
+INLINE u32 lane_group() { return u32(lane_index()) / 16; }
+// The lane's row of A, and its column of B and of the sums.
+INLINE u32 lane_line() { return u32(lane_index()) % 16; }
+INLINE u32 row_of_sum(u32 group, u32 element) { return group * sum_group_stride + element * sum_element_stride; }
+
+// A lane's part of 16 rows of A, or 16 columns of B, along one span.
+struct Fragment {
+  // From a span whose chunks lie `step` apart.
+  static INLINE Fragment read(const Chunk* first, int step = 1) {
+    if constexpr (fragment_chunks == 1) return {{first[lane_group() * step]}};
+    Fragment fragment;
+    for_each<fragment_chunks>([&](int i) { fragment.chunks[i] = first[i * step]; });
+    return fragment;
+  }
+
+  // From each lane's own chunk. All lanes call it together.
+  static INLINE Fragment share(Chunk own) {
+    if constexpr (fragment_chunks == 1) return {{own}};
+    Fragment fragment;
+    for_each<4>([&](int word) {
+      const u32 other = shuffle_xor(own[word], 16);
+      for_each<fragment_chunks>([&](int i) { fragment.chunks[i][word] = lane_group() == i ? own[word] : other; });
+    });
+    return fragment;
+  }
+
+  Chunk chunks[fragment_chunks];
+};
+
+INLINE void add_product(Sums& sums, const Fragment& a, const Fragment& b) {
+  using Operands = Array<vec<OperandFormat::Operand, operand_elements>, span_blocks>;
+  for_each<span_blocks>([&](int i) { sums = MATRIX_PRODUCT(bit_cast<Operands>(a)[i], bit_cast<Operands>(b)[i], sums); });
+}
