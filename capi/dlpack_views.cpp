@@ -12,7 +12,8 @@ namespace {
 
 // Debian's and Ubuntu's dlpack.h predate several of these numbers.
 constexpr std::uint8_t bool_code = 6, e4m3_code = 10, e5m2_code = 12;
-constexpr int host = 1, cuda = 2, cuda_pinned = 3, metal = 8, rocm = 10, rocm_pinned = 11, cuda_managed = 13, webgpu = 15;
+constexpr int host = 1, cuda = 2, cuda_pinned = 3, metal = 8, rocm = 10, rocm_pinned = 11, cuda_managed = 13,
+              webgpu = 15;
 
 struct TypeCode {
   DType dtype;
@@ -61,7 +62,8 @@ std::string describe(const DLDevice& place) {
 
 DlpackDevice::DlpackDevice(std::string device_id) : id_(std::move(device_id)) {
   const std::size_t colon = id_.find(':');
-  for (const auto& [kind, type] : {std::pair{"cpu", host}, {"cuda", cuda}, {"hip", rocm}, {"metal", metal}, {"webgpu", webgpu}}) {
+  for (const auto& [kind, type] :
+       {std::pair{"cpu", host}, {"cuda", cuda}, {"hip", rocm}, {"metal", metal}, {"webgpu", webgpu}}) {
     if (id_.substr(0, colon) == kind) type_ = type;
   }
   if (colon != std::string::npos) ordinal_ = std::stoi(id_.substr(colon + 1));

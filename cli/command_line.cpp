@@ -40,8 +40,9 @@ class CommandLine {
     add_tune();
 
     CLI::App& emit_command = spec_command("emit", "Print the generated source", emit);
-    emit_command.add_option("--target", options_.target,
-                            "mlir[:avx2|avx512|neon|sse2], cuda[:sm_90a], hip[:gfx1100], metal or wgsl (default: the device's)");
+    emit_command.add_option(
+        "--target", options_.target,
+        "mlir[:avx2|avx512|neon|sse2], cuda[:sm_90a], hip[:gfx1100], metal or wgsl (default: the device's)");
     emit_command.add_option("-o,--output", options_.output, "Write one file a step, and launch.json, to this folder");
 
     CLI::App& explain_command =

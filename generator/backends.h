@@ -20,8 +20,8 @@ struct Generator {
   bool is_gpu;
   std::vector<const Family*> families;
   std::vector<const Family*> wave64_families{};  ///< The same, for a target whose warps have 64 lanes.
-  std::string_view language;   ///< What its targets' names start with.
-  std::string_view extension;  ///< Of an emitted source.
+  std::string_view language;                     ///< What its targets' names start with.
+  std::string_view extension;                    ///< Of an emitted source.
   /// The device whose target `language` alone names. Empty if `parse_target` reads that too.
   std::string_view device{};
   /// Nothing for a name that it does not know.

@@ -34,7 +34,7 @@ struct Row {
   int (*count)() = nullptr;
   std::shared_ptr<const Backend> (*open)(int ordinal, const DeviceOptions& options) = nullptr;
   Target (*describe)(int ordinal) = nullptr;  ///< Null if opening a device is cheap.
-  bool (*is_known)(int ordinal) = nullptr;   ///< Any other device is left out of the list.
+  bool (*is_known)(int ordinal) = nullptr;    ///< Any other device is left out of the list.
   bool (*is_software)(const Target& target) = nullptr;
   std::shared_ptr<const Backend> (*adopt)(void* adapter, void* device) = nullptr;
 };

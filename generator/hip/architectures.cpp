@@ -16,7 +16,8 @@ constexpr MatrixUnit mfma(int cycles, bool flushes_subnormals = false) {
   return {"mfma_f32_16x16x16f16", "mfma_f32_16x16x16bf16_1k", ", 0, 0, 0", 4, 4, 1, cycles, flushes_subnormals};
 }
 constexpr MatrixUnit wmma_gfx11 = {"wmma_f32_16x16x16_f16_w32", "wmma_f32_16x16x16_bf16_w32", "", 16, 1, 2, 8};
-constexpr MatrixUnit wmma_gfx12 = {"wmma_f32_16x16x16_f16_w32_gfx12", "wmma_f32_16x16x16_bf16_w32_gfx12", "", 8, 8, 1, 4};
+constexpr MatrixUnit wmma_gfx12 = {
+    "wmma_f32_16x16x16_f16_w32_gfx12", "wmma_f32_16x16x16_bf16_w32_gfx12", "", 8, 8, 1, 4};
 
 const std::vector<Architecture>& architectures() {
   static const std::vector<Architecture> table = {

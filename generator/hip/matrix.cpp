@@ -12,9 +12,9 @@
 namespace attnjit::hip {
 namespace {
 
-constexpr int block_side = 16;    ///< Of the matrices that an instruction multiplies.
-constexpr int value_slab = 32;    ///< The columns of V that a warp takes together.
-constexpr int loaded_slab = 64;   ///< The columns of a key that eight threads load.
+constexpr int block_side = 16;   ///< Of the matrices that an instruction multiplies.
+constexpr int value_slab = 32;   ///< The columns of V that a warp takes together.
+constexpr int loaded_slab = 64;  ///< The columns of a key that eight threads load.
 constexpr int most_registers = 256;
 constexpr int most_threads = 512;
 constexpr int simds = 4;
@@ -48,7 +48,8 @@ struct Blocking {
   /// The consecutive keys that a thread loads. The more there are, the wider are its stores of Vᵀ.
   int run() const {
     const int of_slab = 8 * tile_keys / threads();
-    return std::max(of_slab, std::clamp(static_cast<int>(std::bit_floor(static_cast<unsigned>(of_slab * slabs()))), 2, 4));
+    return std::max(of_slab,
+                    std::clamp(static_cast<int>(std::bit_floor(static_cast<unsigned>(of_slab * slabs()))), 2, 4));
   }
   /// The chunks of eight elements that a thread has in flight.
   int fetched_chunks() const { return run() * pieces(slabs(), std::max(threads() * run() / (8 * tile_keys), 1)); }
@@ -69,7 +70,8 @@ struct Blocking {
     const int sums = block_side * (warp_keys + warp_columns) / lanes;
     const bool has_f32 = problem.k_format == Format::f32 || problem.v_format == Format::f32;
     const int others = 48 + 4 * run() + 2 * fragment;
-    return row_blocks * (queries + sums + warp_keys / span * fragment / 2) + fetched_chunks() * (has_f32 ? 8 : 4) + others;
+    return row_blocks * (queries + sums + warp_keys / span * fragment / 2) + fetched_chunks() * (has_f32 ? 8 : 4) +
+           others;
   }
 
   /// On one multiprocessor.
@@ -92,7 +94,7 @@ struct Blocking {
   int key_warps = std::max(warps / column_warps / row_warps, 1);
   int row_blocks = block_rows / block_side / row_warps;
   int warp_keys = tile_keys / key_warps;
-  int warp_columns = value_slab * pieces(geometry.value_dim, value_slab * column_warps);
+  int warp_columns = value_slab * pieces(geometry.value_dim, value_slab* column_warps);
 };
 
 }  // namespace
@@ -111,14 +113,19 @@ std::vector<Knob> MatrixFamily::knobs(const Request& request) const {
   for (const int rows : {32, 64, 128, 256}) {
     if (!decode || rows / 2 < geometry.group()) tile_rows.push_back(rows);
   }
-  if (!decode && geometry.head_dim + geometry.value_dim <= 256) tile_rows.erase(tile_rows.begin(), tile_rows.begin() + 2);
+  if (!decode && geometry.head_dim + geometry.value_dim <= 256)
+    tile_rows.erase(tile_rows.begin(), tile_rows.begin() + 2);
   const int widest = std::max(geometry.head_dim, geometry.value_dim);
   std::vector<Knob> knobs = gpu::split_kv_knobs(request);
   knobs.insert(knobs.end(), {{"tile_q", tile_rows, 256, block_side},
                              {"tile_k", {64, 32, 128}, 256, block_side},
                              {"warps", {4, 8}, most_threads / platform().warp_size},
                              {"column_warps", geometry.value_dim > 128 ? std::vector{1, 2, 4} : std::vector{1}, 8},
-                             {"slice", widest > 128 ? std::vector{128, 64, 256} : widest > 64 ? std::vector{128, 64} : std::vector{64}, 512, loaded_slab},
+                             {"slice",
+                              widest > 128  ? std::vector{128, 64, 256}
+                              : widest > 64 ? std::vector{128, 64}
+                                            : std::vector{64},
+                              512, loaded_slab},
                              {"stages", {2, 1}, 2},
                              {"q_in_registers", {1, 0}, 1, 0}});
   std::ranges::copy(order_knobs(request, usual_rows), std::back_inserter(knobs));
@@ -127,7 +134,8 @@ std::vector<Knob> MatrixFamily::knobs(const Request& request) const {
 
 std::string MatrixFamily::config_objection(const Request& request, const Config& config) const {
   for (const char* knob : {"tile_q", "tile_k", "warps", "column_warps", "slice"}) {
-    if (!std::has_single_bit(static_cast<unsigned>(config[knob]))) return fmt::format("{} must be a power of two", knob);
+    if (!std::has_single_bit(static_cast<unsigned>(config[knob])))
+      return fmt::format("{} must be a power of two", knob);
   }
   const Blocking blocking(request, config);
   if (blocking.column_warps > blocking.warps || blocking.column_warps * value_slab > blocking.slice)
@@ -150,8 +158,8 @@ double MatrixFamily::cost(const Request& request, const Config& config) const {
   const double softmax = blocking.warps * blocking.row_blocks * block_side * blocking.warp_keys / 8.0;
   // Shared memory gives 128 bytes in a cycle, and takes half as many.
   const double query_operands = blocking.holds_queries ? 0 : 1.0 * blocking.row_blocks * blocking.depth / block_side;
-  const double shared =
-      4 * blocking.warps * (operands + query_operands) + blocking.tile_keys * (blocking.depth + geometry.value_dim) / 32.0;
+  const double shared = 4 * blocking.warps * (operands + query_operands) +
+                        blocking.tile_keys * (blocking.depth + geometry.value_dim) / 32.0;
   const double barriers = 40.0 * blocking.slices() * (blocking.stages == 1 ? 2 : 1) / blocks;
   const double arithmetic = (std::max(products + softmax, shared) + 0.3 * std::min(products + softmax, shared)) *
                                 (1 + 2.0 / (blocks * blocking.warps)) +

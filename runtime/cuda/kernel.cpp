@@ -107,8 +107,7 @@ class CudaKernel final : public LoadedKernel {
 
 }  // namespace
 
-std::shared_ptr<const LoadedKernel> load_kernel(SharedContext context, const Step& step,
-                                                std::string_view cubin) {
+std::shared_ptr<const LoadedKernel> load_kernel(SharedContext context, const Step& step, std::string_view cubin) {
   return std::make_shared<CudaKernel>(std::move(context), step, cubin);
 }
 

@@ -7,7 +7,6 @@
 
 namespace attnjit::cuda {
 
-std::shared_ptr<const LoadedKernel> load_kernel(SharedContext context, const Step& step,
-                                                std::string_view cubin);
+std::shared_ptr<const LoadedKernel> load_kernel(SharedContext context, const Step& step, std::string_view cubin);
 
 }  // namespace attnjit::cuda

@@ -93,7 +93,8 @@ class GpuDriver {
   Function<Handle> destroy_stream{*this, "cuStreamDestroy_v2", "hipStreamDestroy"};
   Function<Handle> await_stream{*this, "cuStreamSynchronize", "hipStreamSynchronize"};
   Function<Handle, int*> capture_status{*this, "cuStreamIsCapturing", "hipStreamIsCapturing"};
-  Function<int*> exchange_capture_mode{*this, "cuThreadExchangeStreamCaptureMode", "hipThreadExchangeStreamCaptureMode"};
+  Function<int*> exchange_capture_mode{*this, "cuThreadExchangeStreamCaptureMode",
+                                       "hipThreadExchangeStreamCaptureMode"};
   Function<Handle*, unsigned> create_event{*this, "cuEventCreate", "hipEventCreateWithFlags"};
   Function<Handle> destroy_event{*this, "cuEventDestroy_v2", "hipEventDestroy"};
   Function<Handle, Handle> record_event{*this, "cuEventRecord", "hipEventRecord"};

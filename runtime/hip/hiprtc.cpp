@@ -45,15 +45,16 @@ std::string Hiprtc::ask_version() const {
                          "version.hip", options(Output::bitcode));
   const std::string log = probe.log();
   const std::size_t start = log.find(": <");
-  if (!probe.has_compiled() || start == std::string::npos) fail("hiprtc cannot compile for {}:\n{}", architecture_, log);
+  if (!probe.has_compiled() || start == std::string::npos)
+    fail("hiprtc cannot compile for {}:\n{}", architecture_, log);
   return log.substr(start + 3, log.find('>', start) - start - 3);
 }
 
 std::vector<std::string> Hiprtc::options(Output output) const {
   // Its built-in header would take longer to parse than most kernels take to compile.
   std::vector<std::string> list = {"--offload-arch=" + architecture_, "-std=c++20", "-O3", "-fno-strict-aliasing",
-                                   "--hiprtc-no-builtin-header", "-nogpuinc"};
-  if (output == Output::bitcode) list.emplace_back("-fgpu-rdc");
+                                   "--hiprtc-no-builtin-header",      "-nogpuinc"};
+  if (output == Output::bitcode) list.insert(list.end(), {"-fgpu-rdc", "-gline-tables-only"});
   return list;
 }
 

@@ -12,7 +12,7 @@ namespace attnjit::hip {
 /// AMD's run-time compiler, for one architecture. It needs no GPU. Thread-safe.
 class Hiprtc {
  public:
-  enum class Output : std::uint8_t { code_object, bitcode };
+  enum class Output : std::uint8_t { code_object, bitcode };  ///< The latter has line tables.
 
   /// $ATTNJIT_HIPRTC, or else the first in `folder`, on the library path or in $ROCM_PATH. Fails if it does not know
   /// the architecture.

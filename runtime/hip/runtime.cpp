@@ -14,7 +14,8 @@ std::vector<std::string> loaded_runtimes() {
   const auto visit = [](dl_phdr_info* library, std::size_t /*size*/, void* found) {
     const std::string name = std::filesystem::path(library->dlpi_name).filename();
     // A wheel's copy may have a hash before its extension.
-    if (name.starts_with("libamdhip64")) static_cast<std::vector<std::string>*>(found)->emplace_back(library->dlpi_name);
+    if (name.starts_with("libamdhip64"))
+      static_cast<std::vector<std::string>*>(found)->emplace_back(library->dlpi_name);
     return 0;
   };
   dl_iterate_phdr(visit, &paths);
@@ -56,8 +57,10 @@ Runtime::ErrorText Runtime::describe(int status) const {
 
 Context::Context(int ordinal) : DeviceContext(Runtime::get()), ordinal_(ordinal) {
   if (const std::vector<std::string> loaded = loaded_runtimes(); loaded.size() > 1) {
-    fail("this process holds several HIP runtimes, which share no streams: {}; load the framework before attnjit looks "
-         "for a device", fmt::join(loaded, ", "));
+    fail(
+        "this process holds several HIP runtimes, which share no streams: {}; load the framework before attnjit looks "
+        "for a device",
+        fmt::join(loaded, ", "));
   }
 }
 

@@ -14,7 +14,7 @@ constexpr int row_blocks = block_rows / row_warps / 16;  // These are a warp's s
 constexpr int warp_keys = tile_keys / key_warps;
 constexpr int key_spans = warp_keys / span;
 // Column warps interleave within every slice, so that each has work in all of them.
-constexpr int value_slabs = ceil_div(value_dim, value_slab * column_warps);
+constexpr int value_slabs = ceil_div(value_dim, value_slab* column_warps);
 static_assert(row_blocks * row_warps * 16 == block_rows && key_spans * span * key_warps == tile_keys &&
               tile_rows <= block_rows && slice_columns % (value_slab * column_warps) == 0);
 

@@ -49,5 +49,6 @@ struct Fragment {
 
 INLINE void add_product(Sums& sums, const Fragment& a, const Fragment& b) {
   using Operands = Array<vec<OperandFormat::Operand, operand_elements>, span_blocks>;
-  for_each<span_blocks>([&](int i) { sums = MATRIX_PRODUCT(bit_cast<Operands>(a)[i], bit_cast<Operands>(b)[i], sums); });
+  for_each<span_blocks>(
+      [&](int i) { sums = MATRIX_PRODUCT(bit_cast<Operands>(a)[i], bit_cast<Operands>(b)[i], sums); });
 }

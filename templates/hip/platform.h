@@ -14,11 +14,11 @@
 #define THREAD
 #define CONSTANT const
 
-// These expand within a kernel's source, which has `Arguments`, `threads` and `shared_bytes`. With room for two warps on
-// a SIMD, the compiler keeps MFMA's sums in ordinary registers.
-#define KERNEL(name)                                                                                             \
-  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads), amdgpu_waves_per_eu(2))) void \
-  name(i64 first_block, const Arguments arguments)
+// These expand within a kernel's source, which has `Arguments`, `threads` and `shared_bytes`. With room for two warps
+// on a SIMD, the compiler keeps MFMA's sums in ordinary registers.
+#define KERNEL(name)                                                                                                   \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads), amdgpu_waves_per_eu(2))) void name( \
+      i64 first_block, const Arguments arguments)
 #define SHARED_VARIABLE __attribute__((shared))
 // It is static, so that the compiler knows how many warps will divide the registers.
 #define DYNAMIC_SHARED(Type, name)             \
@@ -180,7 +180,8 @@ template <class T>
 INLINE T shuffle_xor(T value, int distance) {
 #ifndef __GFX9__
   const u32 bits = bit_cast<u32>(value);
-  if (distance == 16) return bit_cast<T>(__builtin_amdgcn_permlanex16(bits, bits, 0x76543210, 0xfedcba98, false, false));
+  if (distance == 16)
+    return bit_cast<T>(__builtin_amdgcn_permlanex16(bits, bits, 0x76543210, 0xfedcba98, false, false));
 #endif
   return shuffle(value, lane_index() ^ distance);
 }

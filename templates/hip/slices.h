@@ -1,7 +1,7 @@
 // A tile of keys is consumed as slices of columns: those of K, of its rotary part, and then of V. Each is fetched into
 // registers while the one before it is multiplied, and reaches shared memory as operand A of Sᵀ = K·Qᵀ or Oᵀ = Vᵀ·Pᵀ.
-// Needs: has_k_scale, has_v_scale, head_dim, k_pe_rows, k_rows, k_scale, KFormat, KPeFormat, pe_dim, run_keys, Sequence,
-// slice_columns, tile_keys, v_rows, v_scale, value_dim, VFormat.
+// Needs: has_k_scale, has_v_scale, head_dim, k_pe_rows, k_rows, k_scale, KFormat, KPeFormat, pe_dim, run_keys,
+// Sequence, slice_columns, tile_keys, v_rows, v_scale, value_dim, VFormat.
 
 #pragma once
 
@@ -34,8 +34,8 @@ struct KeySlot : SharedOperand<tile_keys, smaller(slice_columns, larger(head_col
   }
 };
 
-// V is transposed, in slabs of two blocks. Neighbouring threads write neighbouring rows, and so different banks, and the
-// same sum of both blocks is a pair of neighbouring columns.
+// V is transposed, in slabs of two blocks. Neighbouring threads write neighbouring rows, and so different banks, and
+// the same sum of both blocks is a pair of neighbouring columns.
 struct ValueSlot : SharedOperand<smaller(slice_columns, round_up(value_dim, value_slab)), tile_keys> {
   // Within its slab, of a lane's sum in the first block.
   static INLINE int column_of_sum(int element) {
@@ -48,8 +48,8 @@ struct ValueSlot : SharedOperand<smaller(slice_columns, round_up(value_dim, valu
     for_each<8>([&](int j) {
       Run transposed;
       for_each<run_keys / 2>([&](int pair) {
-        transposed[pair] = __builtin_amdgcn_perm(run[2 * pair + 1][j / 2], run[2 * pair][j / 2],
-                                                 j % 2 == 0 ? 0x05040100 : 0x07060302);
+        transposed[pair] =
+            __builtin_amdgcn_perm(run[2 * pair + 1][j / 2], run[2 * pair][j / 2], j % 2 == 0 ? 0x05040100 : 0x07060302);
       });
       const u32 row = column / value_slab * value_slab + column / 8 % 4 + j % 2 * 16 + j / 2 * 4;
       reinterpret_cast<Run*>(chunks[row])[first_key / run_keys] = transposed;
@@ -74,7 +74,7 @@ class KeyRun {
     const Sequence& sequence = item.tile.sequence;
     for_each<run_keys>([&](int i) {
       const int key = key_at(arguments, item, (tile.exists() ? tile.first() : 0) + first_key() + i);
-      k_idx[i] = tile.exists() & key_exists(arguments, sequence, key) ? key : -1;
+      k_idx[i] = (tile.exists() & key_exists(arguments, sequence, key)) ? key : -1;
       outer[i] = key_outer(arguments, sequence, key);
       token[i] = key_token(arguments, sequence, key);
     });
@@ -105,7 +105,9 @@ class Slice {
   static constexpr Part part = number < head_slices ? Part::keys : number < key_slices ? Part::rotary : Part::values;
   static constexpr bool is_value = part == Part::values;
   static constexpr int dim = is_value ? value_dim : part == Part::keys ? head_dim : pe_dim;
-  static constexpr int first = slice_columns * (number - (is_value ? key_slices : part == Part::keys ? 0 : head_slices));
+  static constexpr int first = slice_columns * (number - (is_value             ? key_slices
+                                                          : part == Part::keys ? 0
+                                                                               : head_slices));
   static constexpr int width = smaller(slice_columns, round_up(dim, is_value ? value_slab : span) - first);
 
   INLINE Slice(const Arguments& arguments, const WorkItem& item, const KeyRun& run) {
@@ -117,7 +119,8 @@ class Slice {
       stored_[pass][i].template fetch<dim>(row, cache.element_stride, d);
       if constexpr (!has_scale) return;
       for_each<8>([&](int j) {
-        const float scale = (is_value ? v_scale : k_scale)(arguments, item.tile.sequence, item.first_head, run.k_idx[i], d | j);
+        const float scale =
+            (is_value ? v_scale : k_scale)(arguments, item.tile.sequence, item.first_head, run.k_idx[i], d | j);
         scales_[pass][i][j] = dim % 8 == 0 || d + j < dim ? scale : 0;
       });
     });
@@ -132,7 +135,8 @@ class Slice {
         const auto scaled = [&](int j) { return stored_[pass][i].dequantise(column, j) * scales_[pass][i][j]; };
         run[i] = has_scale ? to_operands(scaled) : to_operands(stored_[pass][i], column);
       });
-      is_value ? slot.values.write(KeyRun::first_key(), column, run) : slot.keys.write(KeyRun::first_key(), column, run);
+      is_value ? slot.values.write(KeyRun::first_key(), column, run)
+               : slot.keys.write(KeyRun::first_key(), column, run);
     });
   }
 
@@ -141,9 +145,12 @@ class Slice {
   static constexpr bool has_scale = is_value ? has_v_scale : part == Part::keys && has_k_scale;
 
   static INLINE auto rows(const Arguments& arguments) {
-    if constexpr (part == Part::keys) return k_rows(arguments);
-    else if constexpr (part == Part::rotary) return k_pe_rows(arguments);
-    else return v_rows(arguments);
+    if constexpr (part == Part::keys)
+      return k_rows(arguments);
+    else if constexpr (part == Part::rotary)
+      return k_pe_rows(arguments);
+    else
+      return v_rows(arguments);
   }
 
   StoredChunk<Select<is_value, VFormat, Select<part == Part::keys, KFormat, KPeFormat>>> stored_[passes][run_keys];

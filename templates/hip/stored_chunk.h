@@ -65,7 +65,7 @@ struct StoredChunk<Blocks<bits>> {
   INLINE float dequantise(u32 d, int i) const {
     const u32 codes = bits == 8 ? words[i / 4] ^ 0x80808080 : words[i / 4] >> d / 16 % 2 * 4 & 0x0f0f0f0f;
     const float step = f16_bits_to_float(scale);
-    return fma(float(codes >> i % 4 * 8 & 0xff), step, step * -(1 << bits - 1));
+    return fma(float(codes >> i % 4 * 8 & 0xff), step, step * -(1 << (bits - 1)));
   }
 
   vec<u32, 2> words = 0;

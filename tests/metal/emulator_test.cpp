@@ -64,7 +64,7 @@ TEST_CASE("planted faults are found") {
   subject.check("(k_idx < sequence.kv_len)", "(k_idx <= sequence.kv_len)", "outside the buffers");
   subject.check("row_in(out_rows(", "row_in(q_rows(", "a store to a buffer that the encoder only reads");
   subject.check("(row + d);", "(row + d + 1);", "misaligned");
-  subject.check("slice[slice_quads]", "slice[slice_quads - 4]", "beyond a threadgroup variable");
+  subject.check("slice[slice_quads]", "slice[slice_quads - 4]", "beyond a shared variable");
   subject.check("slice[slice_quads]", "slice[4097]", "exceeds 32 KiB");
   subject.check("quad >= slice_width / 4 ||", "quad >= slice_width / 4 - 1 ||", "nothing has written");
   subject.check("mem_flags::mem_threadgroup", "mem_flags::mem_none", "a race");

@@ -13,7 +13,8 @@ struct Threads {
   Threads(const Platform& platform, const Sweep& sweep, const Config& config)
       : count(std::min(platform.warp_size * config["warps"], sweep.owned_tile * row_threads)),
         rows(sweep.owned_tile * row_threads / count),
-        matrix_registers(rows * (sweep.summed_columns(sweep.packing.slab_columns) + 2 * sweep.walked_tile) / row_threads) {}
+        matrix_registers(rows * (sweep.summed_columns(sweep.packing.slab_columns) + 2 * sweep.walked_tile) /
+                         row_threads) {}
 
   int count;
   int rows, matrix_registers;  ///< Of each.

@@ -18,7 +18,8 @@ INLINE void prepare_query(CONSTANT Arguments& arguments, const THREAD WorkItem& 
 }
 
 // One warp loads and prepares a row and its rotary part, as f32.
-INLINE void load_unscaled_query(CONSTANT Arguments& arguments, const THREAD WorkItem& item, int r, SHARED float* query) {
+INLINE void load_unscaled_query(CONSTANT Arguments& arguments, const THREAD WorkItem& item, int r,
+                                SHARED float* query) {
   const auto q = q_rows(arguments);
   const auto q_pe = q_pe_rows(arguments);
   for (int d = lane_index(); d < head_dim + pe_dim; d += warp_size) {

@@ -2,7 +2,7 @@
 file(GLOB emulator_sources CONFIGURE_DEPENDS compiler/*.cpp machine/*.cpp framework/*.cpp)
 add_library(attnjit_metal_emulator SHARED ${emulator_sources})
 target_include_directories(attnjit_metal_emulator PRIVATE .)
-target_link_libraries(attnjit_metal_emulator PRIVATE attnjit_support attnjit_warnings)
+target_link_libraries(attnjit_metal_emulator PRIVATE attnjit_emulated_block attnjit_warnings)
 target_link_options(attnjit_metal_emulator PRIVATE LINKER:--exclude-libs,ALL,-Bsymbolic)
 set_target_properties(attnjit_metal_emulator PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/emulator/metal")
 set_source_files_properties(compiler/module.cpp PROPERTIES COMPILE_DEFINITIONS

@@ -5,7 +5,7 @@
 #include <set>
 #include <vector>
 
-#include "machine/fault.h"
+#include "machine/machine.h"
 #include "support/errors.h"
 #include "support/text.h"
 

@@ -7,7 +7,7 @@
 
 #include "compiler/lint.h"
 #include "compiler/rewrite.h"
-#include "machine/fault.h"
+#include "machine/machine.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/text.h"

@@ -5,7 +5,7 @@
 #include <regex>
 #include <sstream>
 
-#include "machine/fault.h"
+#include "machine/machine.h"
 #include "support/errors.h"
 
 namespace attnjit::metal_emulator {

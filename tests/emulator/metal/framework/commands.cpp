@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "framework/resources.h"
-#include "machine/fault.h"
+#include "machine/machine.h"
 #include "support/errors.h"
 #include "support/stopwatch.h"
 

@@ -4,7 +4,11 @@
 #include <cstdint>
 #include <vector>
 
+#include "tests/emulator/machine/fault.h"
+
 namespace attnjit::metal_emulator {
+
+using emulator::Fault;
 
 /// A kernel as the CPU calls it, with the address of its arguments.
 struct Entry {

@@ -2,9 +2,10 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
-namespace attnjit::metal_emulator {
+namespace attnjit::emulator {
 
 /// A stack of its own, on which `body` is called again and again. No exception may leave the body.
 class Fiber {
@@ -17,6 +18,7 @@ class Fiber {
   void resume();
   /// From within the fiber.
   void yield();
+  bool has_on_stack(std::uintptr_t address) const;
 
  private:
   using Registers = std::array<void*, 5>;
@@ -29,4 +31,4 @@ class Fiber {
   bool is_fresh_ = true;
 };
 
-}  // namespace attnjit::metal_emulator
+}  // namespace attnjit::emulator

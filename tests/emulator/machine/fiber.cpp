@@ -1,4 +1,4 @@
-#include "machine/fiber.h"
+#include "tests/emulator/machine/fiber.h"
 
 #include <new>
 
@@ -7,7 +7,7 @@
 
 // A ucontext only starts a fiber: switching with one would cost a system call each time.
 
-namespace attnjit::metal_emulator {
+namespace attnjit::emulator {
 namespace {
 
 constexpr std::size_t stack_bytes = 1 << 20;
@@ -44,8 +44,12 @@ void Fiber::resume() {
   setcontext(&context);
 }
 
+bool Fiber::has_on_stack(std::uintptr_t address) const {
+  return address - reinterpret_cast<std::uintptr_t>(stack_.get()) < stack_bytes;
+}
+
 void Fiber::yield() {
   if (__builtin_setjmp(own_.data()) == 0) jump(caller_.data());
 }
 
-}  // namespace attnjit::metal_emulator
+}  // namespace attnjit::emulator
