@@ -16,6 +16,7 @@ constexpr int block_side = 16;   ///< Of the matrices that an instruction multip
 constexpr int value_slab = 32;   ///< The columns of V that a warp takes together.
 constexpr int loaded_slab = 64;  ///< The columns of a key that eight threads load.
 constexpr int most_registers = 256;
+constexpr int register_margin = 20;  ///< With it, no default config of a built-in spec spills.
 constexpr int most_threads = 512;
 constexpr int simds = 4;
 
@@ -63,13 +64,13 @@ struct Blocking {
            (holds_queries ? 16 : 2 * block_rows * depth);
   }
 
-  /// A little above what the compiler takes for the built-in specs.
+  /// Roughly what the compiler takes.
   int registers() const {
     const int fragment = std::max(unit.operand_elements / 2, 4);
     const int queries = holds_queries ? depth / span * fragment : 0;
     const int sums = block_side * (warp_keys + warp_columns) / lanes;
     const bool has_f32 = problem.k_format == Format::f32 || problem.v_format == Format::f32;
-    const int others = 48 + 4 * run() + 2 * fragment;
+    const int others = 36 + 4 * run() + 2 * fragment + 8 * warp_keys / span + (holds_queries ? 0 : 12);
     return row_blocks * (queries + sums + warp_keys / span * fragment / 2) + fetched_chunks() * (has_f32 ? 8 : 4) +
            others;
   }
@@ -173,8 +174,9 @@ double MatrixFamily::cost(const Request& request, const Config& config) const {
   const double in_flight = blocks * tile_bytes / blocking.slices();
   const double loading = tile_bytes / (decode ? 8 : 24) * (1 + 8192 / in_flight);
   const double useful_rows = decode ? blocking.rows.heads : blocking.rows.rows();
+  const double spilling = blocking.registers() + register_margin > most_registers ? 2 : 1;
   constexpr double against_portable = 1.0 / 16;  // Its estimate leaves memory out.
-  return (std::max(arithmetic, loading) + 0.2 * std::min(arithmetic, loading)) * against_portable *
+  return (std::max(arithmetic, loading) + 0.2 * std::min(arithmetic, loading)) * spilling * against_portable *
          ordered_share(config, blocking.rows, blocking.tile_keys) / (useful_rows * blocking.tile_keys);
 }
 

@@ -35,7 +35,7 @@ class WarpAttention {
       : arguments_(arguments),
         item_(item),
         shared_(shared),
-        queries_(arguments, item, first_row(), key_warp() == 0 && column_warp() == 0, shared.queries,
+        queries_(reread(arguments), item, first_row(), key_warp() == 0 && column_warp() == 0, shared.queries,
                  shared.unprepared[warp_]) {
     for_each<row_blocks>([&](int m) { softmax_[m].start(arguments, item, row_of(m)); });
     if constexpr (prepares_queries) block_barrier();
@@ -70,14 +70,15 @@ class WarpAttention {
     });
   }
 
-  INLINE void write() const {
+  INLINE void write(const Arguments& arguments) const {
     if (key_warp() > 0) return;
-    const bool leader = lane_group() == 0 && column_warp() == 0;
+    const u32 group = pinned_lane_group();
+    const bool leader = group == 0 && column_warp() == 0;
     for_each<row_blocks>([&](int m) {
       const auto& state = softmax_[m].state;
-      write_row(arguments_, item_, row_of(m), state.row_max, warp_sum<16>(state.row_sum), leader, [&](auto output) {
+      write_row(arguments, item_, row_of(m), state.row_max, warp_sum<16>(state.row_sum), leader, [&](auto output) {
         for_each<value_slabs, lane_sums>([&](int slab, int e) {
-          const int d = column_of(slab) + ValueSlot::column_of_sum(e);
+          const int d = column_of(slab) + ValueSlot::column_of_sum(group, e);
           const auto sum = [&](int block) { return outputs_[m][slab][block][e] / weight_scale; };
           if (d + 1 < value_dim) output.store_pair(d, sum(0), sum(1));
           if (value_dim % 2 != 0 && d + 1 == value_dim) output.store(d, sum(0));
@@ -105,6 +106,7 @@ class WarpAttention {
         for_each<row_blocks>([&](int m) { add_product(products[m][block], keys, queries[m]); });
       });
     });
+    for_each<row_blocks, warp_keys / 16>([&](int m, int block) { products[m][block] = pinned(products[m][block]); });
   }
 
   INLINE void weigh(KeyTile tile, const Sums (&products)[row_blocks][warp_keys / 16],
@@ -133,6 +135,10 @@ class WarpAttention {
             [&](int m) { add_product(outputs_[m][Values::first / step + slab][block], values, weights[m][along]); });
       });
     });
+    for_each<row_blocks, 2 * ceil_div(Values::width, step)>([&](int m, int block) {
+      Sums& sums = outputs_[m][Values::first / step + block / 2][block % 2];
+      sums = pinned(sums);
+    });
   }
 
   // Sets each of a lane's `count` values to the join of those of its partners, in their order.
@@ -145,7 +151,7 @@ class WarpAttention {
       const auto of = [&](int partner) { return shared_.partners[warp_ - key_warp() + partner][i][lane_index()]; };
       float joined = of(0);
       for_each<key_warps - 1>([&](int partner) { joined = join_two(joined, of(partner + 1)); });
-      set(i, joined);
+      set(i, pinned(joined));
     });
   }
 
@@ -160,13 +166,16 @@ class WarpAttention {
 
 KERNEL(matrix) {
   DYNAMIC_SHARED(Shared, shared);
-  WorkItem item(arguments, block_index());
-  if (item.is_idle()) return;
-  do {
-    SlicePipeline pipeline(arguments, item, shared.slots, shared.keys);
-    WarpAttention warp(arguments, item, shared);
+  WorkItem item({block_index(), 0});
+  for (;; block_barrier()) {
+    item.advance(reread(arguments));
+    if (item.is_idle()) return;
+    const Arguments anew = reread(arguments);
+    SlicePipeline pipeline(anew, item, shared.slots, shared.keys);
+    WarpAttention warp(anew, item, shared);
     while (pipeline.tile().exists()) warp.attend(pipeline);
     if constexpr (key_warps > 1) warp.join_key_warps();
-    warp.write();
-  } while (next_item(arguments, item));
+    warp.write(reread(arguments));
+    if (item.is_last()) return;
+  }
 }

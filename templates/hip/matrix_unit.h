@@ -19,6 +19,8 @@ using Chunk = vec<u32, 4>;
 using Sums = vec<float, lane_sums>;  // A lane's part of a column of a 16 x 16 block.
 
 INLINE u32 lane_group() { return u32(lane_index()) / 16; }
+// The same outside the main loop, where what follows from it should hold no registers during that.
+INLINE u32 pinned_lane_group() { return pinned(lane_group()) % lane_groups; }
 // The lane's row of A, and its column of B and of the sums.
 INLINE u32 lane_line() { return u32(lane_index()) % 16; }
 INLINE u32 row_of_sum(u32 group, u32 element) { return group * sum_group_stride + element * sum_element_stride; }

@@ -14,7 +14,7 @@ class SlicePipeline {
         slots_(slots),
         keys_(keys),
         walk_(arguments, item),
-        tile_(walk_.next(arguments, item)),
+        tile_(walk_.next(reread(arguments), item)),
         run_(arguments, item, tile_),
         first_(arguments, item, run_) {}
 
@@ -32,7 +32,7 @@ class SlicePipeline {
     constexpr bool is_last = number + 1 == tile_slices;
     if constexpr (is_last) {
       // Here the page table's latency overlaps that of the values.
-      tile_ = walk_.next(arguments_, item_);
+      tile_ = walk_.next(reread(arguments_), item_);
       run_ = KeyRun(arguments_, item_, tile_);
     }
     stage_ = (stage_ + 1) % stages;

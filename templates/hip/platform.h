@@ -56,10 +56,28 @@ using LaneMask = u32;
 INLINE int thread_index() { return __builtin_amdgcn_workitem_id_x(); }
 INLINE int lane_index() { return u32(thread_index()) % warp_size; }
 INLINE int warp_index() { return u32(thread_index()) / warp_size; }
+using Parameter = const __attribute__((address_space(4))) i64;
+INLINE Parameter* parameters() { return (Parameter*)__builtin_amdgcn_kernarg_segment_ptr(); }
 // A grid of 2^32 threads or more is launched in pieces, each with its `first_block`.
-INLINE i64 block_index() {
-  using Parameter = const __attribute__((address_space(4))) i64;
-  return *(Parameter*)__builtin_amdgcn_kernarg_segment_ptr() + __builtin_amdgcn_workgroup_id_x();
+INLINE i64 block_index() { return parameters()[0] + __builtin_amdgcn_workgroup_id_x(); }
+
+// The same arguments, which the compiler must read anew. It would otherwise hold those of every phase of a long kernel,
+// and what it derives from them, in more scalar registers than there are.
+template <class Arguments>
+INLINE Arguments reread(const Arguments&) {
+  Parameter* words = parameters() + 1;
+  asm volatile("" : "+s"(words));
+  Arguments copy;
+  __builtin_memcpy(&copy, words, sizeof copy);
+  return copy;
+}
+
+// The value must be ready here, and nothing that follows from it is computed earlier. The compiler would otherwise put
+// off arithmetic, or hoist it out of loops, at any cost in registers.
+template <class T>
+INLINE T pinned(T value) {
+  asm volatile("" : "+v"(value));
+  return value;
 }
 
 // Barriers.

@@ -44,11 +44,14 @@ class QueryFragments {
  private:
   template <int dim, class Format>
   static INLINE void load(Rows<Format> tensor, const WorkItem& item, int r, Chunk* own) {
-    for_each<ceil_div(dim, span)>([&](int along) {
-      const int d = along * span + 8 * lane_group();
-      StoredChunk<Format> stored;
-      if (item.is_active(r) && d < dim) stored.template fetch<dim>(item.row_in(tensor, r), tensor.element_stride, d);
-      own[along] = to_operands(stored, d);
+    const u32 group = pinned_lane_group();
+    with_step(tensor, [&](i64 step) {
+      for_each<ceil_div(dim, span)>([&](int along) {
+        const int d = along * span + 8 * group;
+        StoredChunk<Format> stored;
+        stored.template fetch<dim>(item.row_in(tensor, r), step, d, item.is_active(r));
+        own[along] = to_operands(stored, d);
+      });
     });
   }
 

@@ -38,8 +38,8 @@ struct KeySlot : SharedOperand<tile_keys, smaller(slice_columns, larger(head_col
 // the same sum of both blocks is a pair of neighbouring columns.
 struct ValueSlot : SharedOperand<smaller(slice_columns, round_up(value_dim, value_slab)), tile_keys> {
   // Within its slab, of a lane's sum in the first block.
-  static INLINE int column_of_sum(int element) {
-    const u32 row = row_of_sum(lane_group(), element);
+  static INLINE int column_of_sum(u32 group, int element) {
+    const u32 row = row_of_sum(group, element);
     return row % 4 * 8 + row / 4 * 2;
   }
 
@@ -82,7 +82,7 @@ class KeyRun {
 
   static INLINE u32 first_key() { return u32(thread_index()) / 8 % tile_runs * run_keys; }
   static INLINE u32 column(int pass) {
-    return 64 * (pass * teams + u32(thread_index()) / 8 / tile_runs) + u32(thread_index()) % 8 * 8;
+    return 64 * (pass * teams + u32(thread_index()) / 8 / tile_runs % teams) + u32(thread_index()) % 8 * 8;
   }
 
   int k_idx[run_keys];  // -1 for one that does not exist.
@@ -112,18 +112,23 @@ class Slice {
 
   INLINE Slice(const Arguments& arguments, const WorkItem& item, const KeyRun& run) {
     const auto cache = rows(arguments);
-    for_each<run_keys, passes>([&](int i, int pass) {
-      const int d = first + KeyRun::column(pass);
-      if (run.k_idx[i] < 0 || KeyRun::column(pass) >= width || d >= dim) return;
-      const auto* row = cache.row(run.outer[i], run.token[i], item.kv_head());
-      stored_[pass][i].template fetch<dim>(row, cache.element_stride, d);
-      if constexpr (!has_scale) return;
-      for_each<8>([&](int j) {
-        const float scale =
-            (is_value ? v_scale : k_scale)(arguments, item.tile.sequence, item.first_head, run.k_idx[i], d | j);
-        scales_[pass][i][j] = dim % 8 == 0 || d + j < dim ? scale : 0;
+    for_each<run_keys>([&](int i) { exists_[i] = run.k_idx[i] >= 0; });
+    with_step(cache, [&](i64 step) {
+      for_each<run_keys, passes>([&](int i, int pass) {
+        const auto* row = cache.row(run.outer[i], run.token[i], item.kv_head());
+        stored_[pass][i].template fetch<smaller(dim, first + width)>(row, step, first + KeyRun::column(pass), exists_[i]);
       });
     });
+    if constexpr (has_scale) {
+      constexpr auto scale = is_value ? v_scale : k_scale;
+      for_each<run_keys, passes>([&](int i, int pass) {
+        for_each<8>([&](int j) {
+          const int d = (first + KeyRun::column(pass)) | j;
+          scales_[pass][i][j] = scale(arguments, item.tile.sequence, item.first_head, run.k_idx[i], d);
+        });
+      });
+    }
+    __builtin_amdgcn_sched_barrier(0);  // The loads stay ahead of the products.
   }
 
   INLINE void store(Slot& slot) const {
@@ -132,7 +137,10 @@ class Slice {
       if (column >= width) return;
       Chunk run[run_keys];
       for_each<run_keys>([&](int i) {
-        const auto scaled = [&](int j) { return stored_[pass][i].dequantise(column, j) * scales_[pass][i][j]; };
+        const auto scaled = [&](int j) {
+          const bool exists = exists_[i] & (first + column + (dim % 8 == 0 ? 0 : j) < dim);  // Or its scale may be NaN.
+          return stored_[pass][i].dequantise(column, j) * (exists ? scales_[pass][i][j] : 0);
+        };
         run[i] = has_scale ? to_operands(scaled) : to_operands(stored_[pass][i], column);
       });
       is_value ? slot.values.write(KeyRun::first_key(), column, run)
@@ -154,5 +162,6 @@ class Slice {
   }
 
   StoredChunk<Select<is_value, VFormat, Select<part == Part::keys, KFormat, KPeFormat>>> stored_[passes][run_keys];
-  float scales_[passes][run_keys][8] = {};  // Mostly equal, and then one register.
+  float scales_[passes][run_keys][8];  // Mostly equal, and then one register.
+  bool exists_[run_keys];
 };

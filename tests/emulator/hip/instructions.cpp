@@ -169,6 +169,7 @@ Instruction find_instruction(std::string_view name) {
       // gfx12's barrier has two halves. Waiting at the first, which follows the fence, is what a lone pair amounts to.
       {"s.barrier.signal", barrier<Stop::Kind::block_barrier>},
       {"s.barrier.wait", [](Operands&, int) {}},
+      {"sched.barrier", [](Operands&, int) {}},
       {"wave.barrier", barrier<Stop::Kind::warp_barrier>},
       {"ballot.i32", ballot<u32>},
       {"ballot.i64", ballot<std::uint64_t>},

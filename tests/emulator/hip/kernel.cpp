@@ -51,6 +51,7 @@ Kernel load_kernel(const char* image) {
   Kernel kernel = translate(*module, jit->getDataLayout(), jit->getTargetTriple());
   if (auto error = jit->addIRModule({std::move(module), std::move(context)})) throw Fault(toString(std::move(error)));
   kernel.entry = checked(jit->lookup(entry_name)).toPtr<void(const void*)>();
+  for (Kernel::Variable& variable : kernel.variables) variable.address = checked(jit->lookup(variable.name)).getValue();
   kernel.code = std::move(jit);
   return kernel;
 }

@@ -33,7 +33,7 @@ struct Dispatch {
 };
 
 /// Runs the blocks one at a time. Throws a `Fault`.
-void run(const Dispatch& dispatch, const Allocations& allocations);
+void run(const Dispatch& dispatch, Allocations allocations);
 
 // The rest serves a running kernel.
 

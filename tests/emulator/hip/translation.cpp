@@ -4,6 +4,7 @@
 #include <llvm/Analysis/ValueTracking.h>
 #include <llvm/IR/DebugInfo.h>
 #include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
 
@@ -19,7 +20,7 @@ using emulator::Fault;
 using llvm::dyn_cast;
 using llvm::Value;
 
-constexpr unsigned shared_space = 3, constant_space = 4, private_space = 5;
+constexpr unsigned global_space = 1, shared_space = 3, constant_space = 4, private_space = 5;
 constexpr llvm::StringRef intrinsic_prefix = "llvm.amdgcn.";
 
 /// The innermost line outside the headers of one-line helpers.
@@ -53,7 +54,7 @@ class Translator {
     });
     if (entry == module_.end()) throw Fault("the module has no kernel");
     describe(*entry);
-    place_shared_variables();
+    place_variables();
     for (llvm::Function& function : module_) {
       if (!function.isDeclaration()) translate(function);
     }
@@ -77,13 +78,17 @@ class Translator {
     }
   }
 
-  void place_shared_variables() {
+  void place_variables() {
     for (llvm::GlobalVariable& variable : llvm::make_early_inc_range(module_.globals())) {
-      if (variable.getAddressSpace() != shared_space) continue;
-      const void* place = emulator::Block::get().memory.place(kernel_.shared_bytes.size());
-      kernel_.shared_bytes.push_back(layout().getTypeAllocSize(variable.getValueType()));
-      variable.replaceAllUsesWith(constant_address(place, variable.getType()));
-      variable.eraseFromParent();
+      const std::size_t bytes = layout().getTypeAllocSize(variable.getValueType());
+      if (variable.getAddressSpace() == shared_space) {
+        const void* place = emulator::Block::get().memory.place(kernel_.shared_bytes.size());
+        kernel_.shared_bytes.push_back(bytes);
+        variable.replaceAllUsesWith(constant_address(place, variable.getType()));
+        variable.eraseFromParent();
+      } else if (variable.getAddressSpace() == global_space && variable.hasExternalLinkage()) {
+        kernel_.variables.push_back({variable.getName().str(), bytes});
+      }
     }
   }
 
@@ -111,7 +116,13 @@ class Translator {
   }
 
   void translate(llvm::CallInst& call) {
-    if (call.isInlineAsm()) throw Fault("the emulator runs no inline assembly: " + source_line(call));
+    if (const auto* assembly = dyn_cast<llvm::InlineAsm>(call.getCalledOperand())) {
+      if (!assembly->getAsmString().empty() || call.arg_size() != 1 || call.getType() != call.getArgOperand(0)->getType())
+        throw Fault("the emulator runs no assembly but the empty one that hides a value: " + source_line(call));
+      call.replaceAllUsesWith(call.getArgOperand(0));
+      call.eraseFromParent();
+      return;
+    }
     if (auto* transfer = dyn_cast<llvm::MemTransferInst>(&call))
       check(call, transfer->getRawSource(), transfer->getLength(), transfer->getSourceAlign().valueOrOne(), false);
     if (auto* setting = dyn_cast<llvm::MemIntrinsic>(&call))
