@@ -16,7 +16,6 @@ constexpr int block_side = 16;   ///< Of the matrices that an instruction multip
 constexpr int value_slab = 32;   ///< The columns of V that a warp takes together.
 constexpr int loaded_slab = 64;  ///< The columns of a key that eight threads load.
 constexpr int most_registers = 256;
-constexpr int register_margin = 20;  ///< With it, no default config of a built-in spec spills.
 constexpr int most_threads = 512;
 constexpr int simds = 4;
 
@@ -70,7 +69,7 @@ struct Blocking {
     const int queries = holds_queries ? depth / span * fragment : 0;
     const int sums = block_side * (warp_keys + warp_columns) / lanes;
     const bool has_f32 = problem.k_format == Format::f32 || problem.v_format == Format::f32;
-    const int others = 36 + 4 * run() + 2 * fragment + 8 * warp_keys / span + (holds_queries ? 0 : 12);
+    const int others = 36 + 4 * run() + 2 * fragment + 8 * warp_keys / span + (holds_queries ? 0 : 12) + (key_warps > 1 ? 6 : 0);
     return row_blocks * (queries + sums + warp_keys / span * fragment / 2) + fetched_chunks() * (has_f32 ? 8 : 4) +
            others;
   }
@@ -174,7 +173,8 @@ double MatrixFamily::cost(const Request& request, const Config& config) const {
   const double in_flight = blocks * tile_bytes / blocking.slices();
   const double loading = tile_bytes / (decode ? 8 : 24) * (1 + 8192 / in_flight);
   const double useful_rows = decode ? blocking.rows.heads : blocking.rows.rows();
-  const double spilling = blocking.registers() + register_margin > most_registers ? 2 : 1;
+  const int margin = problem.definition->tensors.empty() ? 20 : 28;  // With it, the built-in specs do not spill.
+  const double spilling = blocking.registers() + margin > most_registers ? 2 : 1;
   constexpr double against_portable = 1.0 / 16;  // Its estimate leaves memory out.
   return (std::max(arithmetic, loading) + 0.2 * std::min(arithmetic, loading)) * spilling * against_portable *
          ordered_share(config, blocking.rows, blocking.tile_keys) / (useful_rows * blocking.tile_keys);

@@ -31,13 +31,13 @@ struct Shared {
 // One warp's part of the block's rows.
 class WarpAttention {
  public:
-  INLINE WarpAttention(const Arguments& arguments, const WorkItem& item, Shared& shared)
+  INLINE WarpAttention(CONSTANT Arguments& arguments, const WorkItem& item, Shared& shared)
       : arguments_(arguments),
         item_(item),
         shared_(shared),
         queries_(reread(arguments), item, first_row(), key_warp() == 0 && column_warp() == 0, shared.queries,
                  shared.unprepared[warp_]) {
-    for_each<row_blocks>([&](int m) { softmax_[m].start(arguments, item, row_of(m)); });
+    for_each<row_blocks>([&](int m) { softmax_[m].start(reread(arguments), item, row_of(m)); });
     if constexpr (prepares_queries) block_barrier();
   }
 
@@ -70,9 +70,9 @@ class WarpAttention {
     });
   }
 
-  INLINE void write(const Arguments& arguments) const {
+  INLINE void write(CONSTANT Arguments& arguments) const {
     if (key_warp() > 0) return;
-    const u32 group = pinned_lane_group();
+    const u32 group = pinned_lane() / 16;
     const bool leader = group == 0 && column_warp() == 0;
     for_each<row_blocks>([&](int m) {
       const auto& state = softmax_[m].state;
@@ -92,21 +92,22 @@ class WarpAttention {
   INLINE int column_warp() const { return warp_ / key_warps % column_warps; }
   INLINE int first_row() const { return warp_ / (key_warps * column_warps) % row_warps * row_blocks * 16; }
   INLINE int first_key() const { return key_warp() * warp_keys; }
-  INLINE int row_of(int m) const { return first_row() + 16 * m + lane_line(); }
+  INLINE int row_of(int m) const { return first_row() + 16 * m + pinned_lane() % 16; }
   INLINE int column_of(int slab) const { return value_slab * (slab * column_warps + column_warp()); }
 
   template <class Keys>
   INLINE void multiply_keys(const KeySlot& slot, Sums (&products)[row_blocks][warp_keys / 16]) const {
     constexpr int first_span = ((Keys::part == Part::rotary ? head_columns : 0) + Keys::first) / span;
-    for_each<Keys::width / span>([&](int along) {
-      Fragment queries[row_blocks];
-      for_each<row_blocks>([&](int m) { queries[m] = queries_.at(m, first_span + along); });
-      for_each<warp_keys / 16>([&](int block) {
-        const Fragment keys = slot.fragment(first_key() / 16 + block, along);
-        for_each<row_blocks>([&](int m) { add_product(products[m][block], keys, queries[m]); });
-      });
+    constexpr int blocks = warp_keys / 16;
+    Fragment queries[Keys::width / span][row_blocks];
+    const auto read = [&](int i) {
+      if (i % blocks == 0) for_each<row_blocks>([&](int m) { queries[i / blocks][m] = queries_.at(m, first_span + i / blocks); });
+      return slot.fragment(first_key() / 16 + i % blocks, i / blocks);
+    };
+    for_each_fragment<Keys::width / span * blocks>(read, [&](int i, const Fragment& keys) {
+      for_each<row_blocks>([&](int m) { add_product(products[m][i % blocks], keys, queries[i / blocks][m]); });
     });
-    for_each<row_blocks, warp_keys / 16>([&](int m, int block) { products[m][block] = pinned(products[m][block]); });
+    for_each<row_blocks, blocks>([&](int m, int block) { products[m][block] = pinned(products[m][block]); });
   }
 
   INLINE void weigh(KeyTile tile, const Sums (&products)[row_blocks][warp_keys / 16],
@@ -118,7 +119,7 @@ class WarpAttention {
           [&](int i) { has_holes |= warp_any(listed[(warp_size * i + lane_index()) % warp_keys] < 0); });
     const LaneKeys keys = {tile.first() + first_key(), listed, !tile.is_full() || has_holes};
     for_each<row_blocks>([&](int m) {
-      softmax_[m].weigh(arguments_, item_.tile.sequence, keys, products[m], weights[m], [&](float factor) {
+      softmax_[m].weigh(reread(arguments_), item_.tile.sequence, keys, products[m], weights[m], [&](float factor) {
         for_each<value_slabs, 2>([&](int slab, int block) { outputs_[m][slab][block] *= factor; });
       });
     });
@@ -127,35 +128,36 @@ class WarpAttention {
   template <class Values>
   INLINE void multiply_values(const ValueSlot& slot, const Fragment (&weights)[row_blocks][key_spans]) {
     constexpr int step = value_slab * column_warps;
-    for_each<key_spans, ceil_div(Values::width, step)>([&](int along, int slab) {
-      if (Values::width % step != 0 && column_of(slab) >= Values::width) return;
-      for_each<2>([&](int block) {
-        const Fragment values = slot.fragment(column_of(slab) / 16 + block, first_key() / span + along);
-        for_each<row_blocks>(
-            [&](int m) { add_product(outputs_[m][Values::first / step + slab][block], values, weights[m][along]); });
-      });
+    constexpr int blocks = 2 * ceil_div(Values::width, step);
+    const auto sums = [&](int m, int block) -> Sums& { return outputs_[m][Values::first / step + block / 2][block % 2]; };
+    const auto read = [&](int i) {
+      // Beyond the last slab, a warp's sums are never written, and it repeats the first.
+      const int column = column_of(i % blocks / 2);
+      const int first = Values::width % step == 0 || column < Values::width ? column : 0;
+      return slot.fragment(first / 16 + i % 2, first_key() / span + i / blocks);
+    };
+    for_each_fragment<key_spans * blocks>(read, [&](int i, const Fragment& values) {
+      for_each<row_blocks>([&](int m) { add_product(sums(m, i % blocks), values, weights[m][i / blocks]); });
     });
-    for_each<row_blocks, 2 * ceil_div(Values::width, step)>([&](int m, int block) {
-      Sums& sums = outputs_[m][Values::first / step + block / 2][block % 2];
-      sums = pinned(sums);
-    });
+    for_each<row_blocks, blocks>([&](int m, int block) { sums(m, block) = pinned(sums(m, block)); });
   }
 
   // Sets each of a lane's `count` values to the join of those of its partners, in their order.
   template <int count, class Get, class Set, class Join>
   INLINE void join(Get get, Set set, Join join_two) const {
+    const u32 lane = pinned_lane();
     block_barrier();
-    for_each<count>([&](int i) { shared_.partners[warp_][i][lane_index()] = get(i); });
+    for_each<count>([&](int i) { shared_.partners[warp_][i][lane] = get(i); });
     block_barrier();
     for_each<count>([&](int i) {
-      const auto of = [&](int partner) { return shared_.partners[warp_ - key_warp() + partner][i][lane_index()]; };
+      const auto of = [&](int partner) { return shared_.partners[warp_ - key_warp() + partner][i][lane]; };
       float joined = of(0);
       for_each<key_warps - 1>([&](int partner) { joined = join_two(joined, of(partner + 1)); });
       set(i, pinned(joined));
     });
   }
 
-  const Arguments& arguments_;
+  CONSTANT Arguments& arguments_;
   const WorkItem& item_;
   Shared& shared_;
   u32 warp_ = uniform(warp_index());
@@ -170,7 +172,7 @@ KERNEL(matrix) {
   for (;; block_barrier()) {
     item.advance(reread(arguments));
     if (item.is_idle()) return;
-    const Arguments anew = reread(arguments);
+    CONSTANT Arguments& anew = reread(arguments);
     SlicePipeline pipeline(anew, item, shared.slots, shared.keys);
     WarpAttention warp(anew, item, shared);
     while (pipeline.tile().exists()) warp.attend(pipeline);

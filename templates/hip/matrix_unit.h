@@ -19,10 +19,10 @@ using Chunk = vec<u32, 4>;
 using Sums = vec<float, lane_sums>;  // A lane's part of a column of a 16 x 16 block.
 
 INLINE u32 lane_group() { return u32(lane_index()) / 16; }
-// The same outside the main loop, where what follows from it should hold no registers during that.
-INLINE u32 pinned_lane_group() { return pinned(lane_group()) % lane_groups; }
 // The lane's row of A, and its column of B and of the sums.
 INLINE u32 lane_line() { return u32(lane_index()) % 16; }
+// For both outside the main loop, during which nothing that follows from them should hold a register.
+INLINE u32 pinned_lane() { return pinned(thread_index()) % u32(warp_size); }
 INLINE u32 row_of_sum(u32 group, u32 element) { return group * sum_group_stride + element * sum_element_stride; }
 
 // A lane's part of 16 rows of A, or 16 columns of B, along one span.
@@ -53,4 +53,18 @@ INLINE void add_product(Sums& sums, const Fragment& a, const Fragment& b) {
   using Operands = Array<vec<OperandFormat::Operand, operand_elements>, span_blocks>;
   for_each<span_blocks>(
       [&](int i) { sums = MATRIX_PRODUCT(bit_cast<Operands>(a)[i], bit_cast<Operands>(b)[i], sums); });
+}
+
+// Calls `multiply(i, read(i))` for each `i` in turn. The reads run ahead, which hides shared memory's latency: left to
+// itself, the compiler saves registers and waits for each.
+template <int count, class Read, class Multiply>
+INLINE void for_each_fragment(Read read, Multiply multiply) {
+  constexpr int ahead = 2;
+  constexpr int only_arithmetic_crosses = 0x406;
+  Fragment fragments[count];
+  for_each<count + ahead>([&](int i) {
+    if (i < count) fragments[i] = read(i);
+    __builtin_amdgcn_sched_barrier(only_arithmetic_crosses);
+    if (i >= ahead) multiply(i - ahead, fragments[i - ahead]);
+  });
 }

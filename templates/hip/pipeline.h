@@ -8,7 +8,7 @@
 class SlicePipeline {
  public:
   // Starts to fetch the first slice. `keys` gets each tile's `KeyRun::k_idx`, from its first slice until its values.
-  INLINE SlicePipeline(const Arguments& arguments, const WorkItem& item, Slot* slots, int* keys)
+  INLINE SlicePipeline(CONSTANT Arguments& arguments, const WorkItem& item, Slot* slots, int* keys)
       : arguments_(arguments),
         item_(item),
         slots_(slots),
@@ -51,7 +51,7 @@ class SlicePipeline {
     }
   }
 
-  const Arguments& arguments_;
+  CONSTANT Arguments& arguments_;
   const WorkItem& item_;
   Slot* slots_;
   int* keys_;

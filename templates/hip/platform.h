@@ -12,13 +12,16 @@
 #define GLOBAL
 #define SHARED
 #define THREAD
-#define CONSTANT const
+#define CONSTANT const __attribute__((address_space(4)))
 
 // These expand within a kernel's source, which has `Arguments`, `threads` and `shared_bytes`. With room for two warps
 // on a SIMD, the compiler keeps MFMA's sums in ordinary registers.
-#define KERNEL(name)                                                                                                   \
-  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads), amdgpu_waves_per_eu(2))) void name( \
-      i64 first_block, const Arguments arguments)
+#define KERNEL(name) \
+  INLINE void run_block(CONSTANT Arguments&); \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads), amdgpu_waves_per_eu(2))) void name(i64 first_block, Arguments) { \
+    run_block(*reinterpret_cast<CONSTANT Arguments*>(parameters() + 1)); \
+  } \
+  INLINE void run_block(CONSTANT Arguments& arguments)
 #define SHARED_VARIABLE __attribute__((shared))
 // It is static, so that the compiler knows how many warps will divide the registers.
 #define DYNAMIC_SHARED(Type, name)             \
@@ -56,20 +59,17 @@ using LaneMask = u32;
 INLINE int thread_index() { return __builtin_amdgcn_workitem_id_x(); }
 INLINE int lane_index() { return u32(thread_index()) % warp_size; }
 INLINE int warp_index() { return u32(thread_index()) / warp_size; }
-using Parameter = const __attribute__((address_space(4))) i64;
-INLINE Parameter* parameters() { return (Parameter*)__builtin_amdgcn_kernarg_segment_ptr(); }
+INLINE CONSTANT i64* parameters() { return (CONSTANT i64*)__builtin_amdgcn_kernarg_segment_ptr(); }
 // A grid of 2^32 threads or more is launched in pieces, each with its `first_block`.
 INLINE i64 block_index() { return parameters()[0] + __builtin_amdgcn_workgroup_id_x(); }
 
 // The same arguments, which the compiler must read anew. It would otherwise hold those of every phase of a long kernel,
 // and what it derives from them, in more scalar registers than there are.
 template <class Arguments>
-INLINE Arguments reread(const Arguments&) {
-  Parameter* words = parameters() + 1;
-  asm volatile("" : "+s"(words));
-  Arguments copy;
-  __builtin_memcpy(&copy, words, sizeof copy);
-  return copy;
+INLINE CONSTANT Arguments& reread(CONSTANT Arguments& arguments) {
+  CONSTANT Arguments* address = &arguments;
+  asm volatile("" : "+s"(address));
+  return *address;
 }
 
 // The value must be ready here, and nothing that follows from it is computed earlier. The compiler would otherwise put

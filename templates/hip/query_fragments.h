@@ -13,7 +13,7 @@ template <int row_blocks>
 class QueryFragments {
  public:
   // Of the warps that have the same rows, the `leader` fills shared memory. `scratch` is the warp's own, for one row.
-  INLINE QueryFragments(const Arguments& arguments, const WorkItem& item, int first_row, bool leader,
+  INLINE QueryFragments(CONSTANT Arguments& arguments, const WorkItem& item, int first_row, bool leader,
                         SharedQueries& shared, float* scratch)
       : shared_(shared + first_row / 16) {
     if (!queries_in_registers && !leader) return;
@@ -22,15 +22,16 @@ class QueryFragments {
       if constexpr (prepares_queries) {
         prepare(arguments, item, first_row + 16 * m, scratch, own);
       } else {
-        const int r = first_row + 16 * m + lane_line();
+        const int r = first_row + 16 * m + pinned_lane() % 16;
         load<head_dim>(q_rows(arguments), item, r, own);
         load<pe_dim>(q_pe_rows(arguments), item, r, own + head_columns / span);
       }
+      const u32 lane = pinned_lane();
       for_each<depth_spans>([&](int along) {
         if constexpr (queries_in_registers) {
           held_[m][along] = Fragment::share(own[along]);
         } else {
-          shared_[m][along * lane_groups + lane_group()][lane_line()] = own[along];
+          shared_[m][along * lane_groups + lane / 16][lane % 16] = own[along];
         }
       });
     });
@@ -44,7 +45,7 @@ class QueryFragments {
  private:
   template <int dim, class Format>
   static INLINE void load(Rows<Format> tensor, const WorkItem& item, int r, Chunk* own) {
-    const u32 group = pinned_lane_group();
+    const u32 group = pinned_lane() / 16;
     with_step(tensor, [&](i64 step) {
       for_each<ceil_div(dim, span)>([&](int along) {
         const int d = along * span + 8 * group;
@@ -56,7 +57,7 @@ class QueryFragments {
   }
 
   // The warp applies `q_norm` and `rope` to a row at a time, in f32.
-  static INLINE void prepare(const Arguments& arguments, const WorkItem& item, int first_row, float* row, Chunk* own) {
+  static INLINE void prepare(CONSTANT Arguments& arguments, const WorkItem& item, int first_row, float* row, Chunk* own) {
 #pragma unroll 1
     for (int line = 0; line < min(16, item.rows() - first_row); ++line) {
       load_unscaled_query(arguments, item, first_row + line, row);

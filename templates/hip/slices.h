@@ -70,7 +70,7 @@ static_assert(run_keys % 2 == 0 && teams * tile_runs * 8 == threads);
 
 class KeyRun {
  public:
-  INLINE KeyRun(const Arguments& arguments, const WorkItem& item, KeyTile tile) {
+  INLINE KeyRun(CONSTANT Arguments& arguments, const WorkItem& item, KeyTile tile) {
     const Sequence& sequence = item.tile.sequence;
     for_each<run_keys>([&](int i) {
       const int key = key_at(arguments, item, (tile.exists() ? tile.first() : 0) + first_key() + i);
@@ -110,7 +110,7 @@ class Slice {
                                                                                : head_slices));
   static constexpr int width = smaller(slice_columns, round_up(dim, is_value ? value_slab : span) - first);
 
-  INLINE Slice(const Arguments& arguments, const WorkItem& item, const KeyRun& run) {
+  INLINE Slice(CONSTANT Arguments& arguments, const WorkItem& item, const KeyRun& run) {
     const auto cache = rows(arguments);
     for_each<run_keys>([&](int i) { exists_[i] = run.k_idx[i] >= 0; });
     with_step(cache, [&](i64 step) {
@@ -152,7 +152,7 @@ class Slice {
   static constexpr int passes = ceil_div(width, 64 * teams);
   static constexpr bool has_scale = is_value ? has_v_scale : part == Part::keys && has_k_scale;
 
-  static INLINE auto rows(const Arguments& arguments) {
+  static INLINE auto rows(CONSTANT Arguments& arguments) {
     if constexpr (part == Part::keys)
       return k_rows(arguments);
     else if constexpr (part == Part::rotary)

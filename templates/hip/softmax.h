@@ -29,11 +29,11 @@ class LaneSoftmax {
  public:
   static constexpr int keys = 8 * spans;
 
-  INLINE void start(const Arguments& arguments, const WorkItem& item, int r) { row_ = item.row(arguments, r); }
+  INLINE void start(CONSTANT Arguments& arguments, const WorkItem& item, int r) { row_ = item.row(arguments, r); }
 
   // Turns the products into weights, and calls `rescale(factor)` if the outputs so far need one.
   template <class Rescale>
-  INLINE void weigh(const Arguments& arguments, const Sequence& sequence, LaneKeys k_idx, const Sums* products,
+  INLINE void weigh(CONSTANT Arguments& arguments, const Sequence& sequence, LaneKeys k_idx, const Sums* products,
                     Fragment* weights, Rescale rescale) {
     float scores[keys];
     for_each<keys>([&](int j) { scores[j] = products[j / lane_sums][j % lane_sums]; });
@@ -58,7 +58,7 @@ class LaneSoftmax {
   OnlineSoftmax<rescale_threshold> state;
 
  private:
-  INLINE void apply_score_and_mask(const Arguments& arguments, const Sequence& sequence, LaneKeys k_idx,
+  INLINE void apply_score_and_mask(CONSTANT Arguments& arguments, const Sequence& sequence, LaneKeys k_idx,
                                    float* scores) const {
     constexpr float unit = uses_softmax ? log2_e : 1;
     if (skips_zero_biases && !k_idx.is_masked) {
