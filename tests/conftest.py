@@ -32,3 +32,26 @@ def attnjit(tmp_path, cache):
 def cpu():
     if not any(PROGRAM.parents[1].glob("lib/libattnjit-cpu.*")):
         pytest.skip("this build has no CPU back end")
+
+
+@pytest.fixture(scope="session")
+def hip_emulator():
+    library = PROGRAM.parents[1] / "emulator/hip/libamdhip64.so.7"
+    if not library.exists():
+        pytest.skip("this build has no HIP emulator")
+    return library
+
+
+@pytest.fixture
+def emulated_hip(hip_emulator):
+    """The variables with which a process finds these AMD GPUs."""
+    if "ATTNJIT_HIPRTC" not in os.environ:
+        pytest.skip("it needs hiprtc, which ./dev rocm installs")
+    return lambda architectures: {"ATTNJIT_EMULATE": architectures, "LD_LIBRARY_PATH": str(hip_emulator.parent)}
+
+
+@pytest.fixture(scope="session")
+def triton_folder():
+    if "ATTNJIT_TEST_TRITON" not in os.environ:
+        pytest.skip("it needs Triton, which ./dev rocm installs")
+    return Path(os.environ["ATTNJIT_TEST_TRITON"])

@@ -1,10 +1,10 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 # The part of ./dev that serves the HIP back end. ROCm is large, so it is installed only on request.
 
-rocm_package=hip-runtime-amd=6.3.3
+rocm_packages=(hip-runtime-amd=6.3.3)
 own_hiprtc=$home/rocm/lib/libhiprtc.so.6
 # Its compiler calibrates the emulator, and it carries HIP's headers.
-triton_package="triton==3.9.*"
+triton_packages=("triton==3.9.*")
 
 install_rocm() {
   if [[ -z $conda_tool ]]; then
@@ -12,12 +12,12 @@ install_rocm() {
     exit 1
   fi
   echo "Installing AMD's compiler in $home/rocm (about 450 MB)"
-  "$conda_tool" create --quiet --yes --prefix "$home/rocm" --override-channels --channel conda-forge "$rocm_package"
+  "$conda_tool" create --quiet --yes --prefix "$home/rocm" --override-channels --channel conda-forge "${rocm_packages[@]}"
 }
 
 install_triton() {
   echo "Installing Triton in $home/triton (about 1 GB)"
-  python -m pip install --quiet --root-user-action=ignore --upgrade --no-deps --target "$home/triton" "$triton_package"
+  python -m pip install --quiet --root-user-action=ignore --upgrade --no-deps --target "$home/triton" "${triton_packages[@]}"
 }
 
 # The tests use what is there, and skip the rest.
@@ -27,12 +27,12 @@ find_rocm() {
 }
 
 enter_hiprtc() {
-  [[ ${ATTNJIT_HIPRTC:-$own_hiprtc} != "$own_hiprtc" ]] || once "$home/rocm/.created" "$rocm_package" install_rocm
+  [[ ${ATTNJIT_HIPRTC:-$own_hiprtc} != "$own_hiprtc" ]] || once "$home/rocm/.created" "${rocm_packages[*]}" install_rocm
   find_rocm
 }
 
 enter_rocm() {
   enter_hiprtc
-  once "$home/triton/.created" "$triton_package" install_triton
+  once "$home/triton/.created" "${triton_packages[*]}" install_triton
   find_rocm
 }

@@ -31,6 +31,8 @@ SEPARATE, FUSED = (Forced("wgmma_backward", f"fused={value}") for value in (0, 1
 def families(device: Device) -> tuple[str, ...]:
     if device.is_webgpu:
         return ("tiled", "streaming")
+    if device.is_hip:
+        return ("matrix", "portable")
     if not device.is_cuda:
         return ("blocked", "streaming")
     return (*(HOPPER_FAMILIES if device.is_hopper else ()), "mma", "portable")
@@ -39,7 +41,7 @@ def families(device: Device) -> tuple[str, ...]:
 def backward_rungs(device: Device) -> list[list[Forced]]:
     """The kernels of the backward pass, the safest first. Only Hopper's wait on barriers that may never open."""
     if not device.is_cuda:
-        return [[Forced("portable_backward" if device.is_webgpu else "wavefront")]]
+        return [[Forced("wavefront" if device.id == "cpu" else "portable_backward")]]
     safe = [Forced("portable_backward"), Forced("mma_backward")]
     return [safe, [SEPARATE], [FUSED]] if device.is_hopper else [safe]
 

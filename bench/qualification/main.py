@@ -40,7 +40,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--out", type=Path, default=Path("qualify-results"), help="for the reports and the database (%(default)s)")
     add("--from", dest="earlier", type=Path, metavar="DIR", help="earlier results to go on from, if DIR exists")
     add("--minutes", type=positive, default=8, help="the most that this call takes (%(default)s)")
-    add("--device", default="cuda", help="cuda[:N], webgpu[:N], or cpu in a rehearsal (%(default)s)")
+    add("--device", default="cuda", help="cuda[:N], hip[:N], webgpu[:N], or cpu in a rehearsal (%(default)s)")
     add("--jobs", type=int, default=min(len(os.sched_getaffinity(0)), 16), help="checks at once (%(default)s)")
     add("--tune-seconds", type=positive, help="the tuner's budget for each shape (20; 0.1 in a rehearsal)")
     add("--hang-seconds", type=positive, help="the limit of a smoke test or a tuning trial (15; 120 in a rehearsal)")

@@ -27,6 +27,7 @@ def plan_stages(program: Program, torch: PyTorch, args: argparse.Namespace) -> l
         return [Stage(tasks, args.jobs) for each in steps for tasks in each]
 
     checks = suites.hopper_tasks(program, rehearsal)  # They take longest, so they start first.
+    checks += suites.hip_tasks(program, rehearsal)
     checks += conformance.conformance_tasks(program, rehearsal, check_limit)
     checks += conformance.backward_conformance_tasks(program, rehearsal, [Forced()], check_limit)
     checks += correctness.reference_tasks(program, rehearsal, check_limit)

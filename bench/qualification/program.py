@@ -38,6 +38,12 @@ def nvrtc_folders() -> list[Path]:
     return list(dict.fromkeys(path.parent for path in copies))
 
 
+def rocm_folders() -> list[Path]:
+    """Where PyTorch's wheels for ROCm keep the HIP runtime and hiprtc."""
+    folders = [Path(entry, package, "lib") for entry in sys.path for package in ("torch", "_rocm_sdk_core")]
+    return [folder for folder in folders if any(folder.glob("libamdhip64.so*"))]
+
+
 def find_cuda_tool(name: str) -> str | None:
     return shutil.which(name) or shutil.which(name, path=Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin")
 
@@ -45,7 +51,7 @@ def find_cuda_tool(name: str) -> str | None:
 def environment_for(scratch: Path) -> dict[str, str]:
     # A search path, not ATTNJIT_NVRTC: attnjit then picks the version that suits the driver, and NVRTC finds its
     # built-ins.
-    search = [scratch / "lib", os.environ.get("LD_LIBRARY_PATH"), *nvrtc_folders()]
+    search = [scratch / "lib", os.environ.get("LD_LIBRARY_PATH"), *nvrtc_folders(), *rocm_folders()]
     return {
         "LD_LIBRARY_PATH": os.pathsep.join(str(folder) for folder in search if folder),
         "ATTNJIT_CACHE": str(scratch / "cache"),
@@ -65,12 +71,20 @@ class Device:
         return self.id.startswith("cuda")
 
     @property
+    def is_hip(self) -> bool:
+        return self.id.startswith("hip")
+
+    @property
     def is_webgpu(self) -> bool:
         return self.id.startswith("webgpu")
 
     @property
     def is_hopper(self) -> bool:
         return self.architecture == "sm_90a"
+
+    @property
+    def in_pytorch(self) -> str:
+        return self.id.replace("hip", "cuda")
 
     @property
     def is_emulated(self) -> bool:
@@ -87,7 +101,7 @@ class Program:
         self.dropped: dict[str, str] = {}  # The families that nothing may use, and why.
         self._environment = environment_for(scratch)
         self.digest = hashlib.sha256(path.read_bytes()).hexdigest()[:16]
-        self.device = self._find_device("cuda:0" if device_id == "cuda" else device_id)
+        self.device = self._find_device(f"{device_id}:0" if device_id in ("cuda", "hip") else device_id)
         batch = [self.path, "batch", "--device", self.device.id]
         self.batches = Pool(batch, {"arguments": ["--version"]}, supervisor)
 

@@ -22,7 +22,7 @@ class NoPyTorch(Exception):
 class PyTorch:
     def __init__(self, program: Program) -> None:
         self._program = program
-        command = [sys.executable, "-m", "qualification.torch_server", program.device.id]
+        command = [sys.executable, "-m", "qualification.torch_server", program.device.in_pytorch]
         self.pool = Pool(command, {"do": "describe"}, program.supervisor)
         self._obstacle = ""
         if program.device.is_webgpu or program.device.is_emulated:

@@ -105,7 +105,10 @@ def targets(record: Record) -> str:
         "The backward pass with a learned bias reaches 1.5x FlexAttention": faster(1.5, learned, FLEX),
         "`launch` costs under 2 µs beyond its driver calls": ("not measured", "the command line cannot isolate it"),
     }
-    return table(["Target on an H100", "Verdict", "Figure"], ([target, *row] for target, row in rows.items()))
+    if is_amd := record.subject.architecture.startswith("gfx"):  # cuDNN and the published rates are NVIDIA's.
+        rows = {target: row for target, row in rows.items() if "cuDNN" not in target and "TFLOP/s" not in target}
+    heading = "Target" if is_amd else "Target on an H100"
+    return table([heading, "Verdict", "Figure"], ([target, *row] for target, row in rows.items()))
 
 
 def timing_row(workload: Workload, figures: Figures) -> list[str]:

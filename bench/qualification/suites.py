@@ -67,6 +67,11 @@ def hopper_tasks(program: Program, rehearsal: bool) -> list[Task]:
     return Suite(program, "hopper", rehearsal, "hopper", HOPPER_FAMILIES).tasks()
 
 
+def hip_tasks(program: Program, rehearsal: bool) -> list[Task]:
+    names = ("driver", "matrix") if program.device.is_hip else ()
+    return [task for name in names for task in Suite(program, name, rehearsal, name).tasks()]
+
+
 def backward_tasks(program: Program, rehearsal: bool) -> list[Task]:
     suite = partial(Suite, program, rehearsal=rehearsal, group=BACKWARD_GROUP)
     on_gpu = program.device.id != "cpu"

@@ -69,7 +69,8 @@ struct Blocking {
     const int queries = holds_queries ? depth / span * fragment : 0;
     const int sums = block_side * (warp_keys + warp_columns) / lanes;
     const bool has_f32 = problem.k_format == Format::f32 || problem.v_format == Format::f32;
-    const int others = 36 + 4 * run() + 2 * fragment + 8 * warp_keys / span + (holds_queries ? 0 : 12) + (key_warps > 1 ? 6 : 0);
+    const int others =
+        36 + 4 * run() + 2 * fragment + 8 * warp_keys / span + (holds_queries ? 0 : 12) + (key_warps > 1 ? 6 : 0);
     return row_blocks * (queries + sums + warp_keys / span * fragment / 2) + fetched_chunks() * (has_f32 ? 8 : 4) +
            others;
   }

@@ -4,11 +4,12 @@ import os
 import signal
 import sys
 
-from ._devices import PROGRAM, offer_nvrtc
+from ._devices import PROGRAM, offer_nvrtc, offer_rocm
 
 
 def main() -> None:
     offer_nvrtc()
+    offer_rocm()
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the program would inherit that.
     os.execv(PROGRAM, ["attnjit", *sys.argv[1:]])
 

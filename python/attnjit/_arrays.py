@@ -24,7 +24,11 @@ def _device_name(array: Any) -> str:
         return "cpu"
     if kind in (_dlpack.CUDA, _dlpack.CUDA_MANAGED):
         return f"cuda:{ordinal}"
-    raise UnsupportedError(f"from Python, attnjit runs on the CPU and CUDA, but not on DLPack device type {int(kind)}")
+    if kind == _dlpack.ROCM:
+        return f"hip:{ordinal}"
+    raise UnsupportedError(
+        f"from Python, attnjit runs on the CPU, CUDA and HIP, but not on DLPack device type {int(kind)}"
+    )
 
 
 def _in_framework_of(leader: Any, output: Any) -> Any:

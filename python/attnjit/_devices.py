@@ -21,14 +21,23 @@ class Site(NamedTuple):
     adopt: Callable[[Any], Any] = lambda array: array  # From what `allocate` gives to the framework's own type.
 
 
+def _offer(variable: str, packages: list[str], pattern: str) -> None:
+    """Tells the library, and any child process, where pip has put a file. It imports none of the packages."""
+    found = filter(None, map(importlib.util.find_spec, packages))
+    roots = [root for package in found for root in package.submodule_search_locations or []]
+    folders = sorted({str(library.parent) for root in roots for library in Path(root).glob(pattern)})
+    if folders:
+        os.environ.setdefault(variable, os.pathsep.join(folders))
+
+
 @functools.cache
 def offer_nvrtc() -> None:
-    """Tells the library, and any child process, where pip has put NVRTC."""
-    namespace = importlib.util.find_spec("nvidia")
-    roots = (namespace and namespace.submodule_search_locations) or []
-    folders = sorted({str(library.parent) for root in roots for library in Path(root).glob("*/lib/libnvrtc.so.*")})
-    if folders:
-        os.environ.setdefault("ATTNJIT_NVRTC_PATH", os.pathsep.join(folders))
+    _offer("ATTNJIT_NVRTC_PATH", ["nvidia"], "*/lib/libnvrtc.so.*")
+
+
+@functools.cache
+def offer_rocm() -> None:
+    _offer("ATTNJIT_ROCM_PATH", ["torch", "_rocm_sdk_core"], "lib/libamdhip64.so*")
 
 
 _devices: dict[tuple[str, int, int, bool], _core.Device] = {}
@@ -40,5 +49,7 @@ def open_device(name: str, threads: int = 0, gomp_parallel: int = 0, determinist
     if key not in _devices:
         if name.startswith("cuda"):
             offer_nvrtc()
+        if name.startswith("hip"):
+            offer_rocm()
         _devices.setdefault(key, _core.Device(*key))
     return _devices[key]

@@ -150,10 +150,13 @@ def place_of(leader: Tensor, deterministic: bool = False) -> tuple[Device, int]:
     """The device and its current stream."""
     if leader.is_cpu:
         return open_device("cpu", torch.get_num_threads(), _gomp_parallel()), 0
-    if leader.is_cuda and torch.version.hip is None:
+    if leader.is_cuda:  # So a ROCm build calls AMD's GPUs too.
         ordinal = leader.get_device()
-        return open_device(f"cuda:{ordinal}", deterministic=deterministic), torch._C._cuda_getCurrentRawStream(ordinal)
-    raise UnsupportedError(f"from PyTorch, attnjit runs on the CPU and NVIDIA GPUs, but not on {leader.device}")
+        name = f"{'hip' if torch.version.hip else 'cuda'}:{ordinal}"
+        return open_device(name, deterministic=deterministic), torch._C._cuda_getCurrentRawStream(ordinal)
+    raise UnsupportedError(
+        f"from PyTorch, attnjit runs on the CPU and on NVIDIA's and AMD's GPUs, not on {leader.device}"
+    )
 
 
 def must_repeat(recipe: Recipe) -> bool:

@@ -14,7 +14,7 @@ class Hiprtc {
  public:
   enum class Output : std::uint8_t { code_object, bitcode };  ///< The latter has line tables.
 
-  /// $ATTNJIT_HIPRTC, or else the first in `folder`, on the library path or in $ROCM_PATH. Fails if it does not know
+  /// $ATTNJIT_HIPRTC, or else the first of `rocm_paths`, starting in `folder`. Fails if it does not know
   /// the architecture.
   explicit Hiprtc(std::string architecture, const std::filesystem::path& folder = {});
 

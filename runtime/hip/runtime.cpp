@@ -32,10 +32,11 @@ std::vector<std::string> places_to_look() {
 
 std::vector<std::string> rocm_paths(std::string_view name, std::initializer_list<int> versions,
                                     const std::filesystem::path& first_folder) {
-  std::vector<std::filesystem::path> folders = {"", environment("ROCM_PATH").value_or("/opt/rocm") + "/lib"};
+  std::vector<std::string> folders = split(environment("ATTNJIT_ROCM_PATH").value_or(""), ':');
+  folders.insert(folders.end(), {"", environment("ROCM_PATH").value_or("/opt/rocm") + "/lib"});
   if (!first_folder.empty()) folders.insert(folders.begin(), first_folder);
   std::vector<std::string> paths;
-  for (const std::filesystem::path& folder : folders) {
+  for (const std::filesystem::path folder : folders) {
     for (const int version : versions) paths.push_back(folder / fmt::format("{}.so.{}", name, version));
     paths.push_back(folder / fmt::format("{}.so", name));
   }

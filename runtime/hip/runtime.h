@@ -54,7 +54,7 @@ class Context final : public DeviceContext {
 };
 
 /// The paths at which ROCm's library `name` may be, at each of the `versions` and then without one: in `first_folder`
-/// if that is given, on the library path, and in $ROCM_PATH.
+/// if that is given, in the folders of $ATTNJIT_ROCM_PATH, on the library path, and in $ROCM_PATH.
 std::vector<std::string> rocm_paths(std::string_view name, std::initializer_list<int> versions,
                                     const std::filesystem::path& first_folder = {});
 

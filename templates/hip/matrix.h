@@ -1,7 +1,7 @@
 // Attention on WMMA or MFMA. It computes Sᵀ = K·Qᵀ and Oᵀ = Vᵀ·Pᵀ, so that a lane keeps one query, and its weights are
 // operand B as they stand. The warps of a block divide three things among them: the query rows; the keys of a tile, so
 // that the few rows of decoding still occupy several warps; and the columns of a V too wide for one warp's registers.
-// Needs: block_rows, column_warps, head_dim, is_paged, key_warps, pe_dim, stages, tile_keys, value_dim.
+// Needs: block_rows, head_dim, is_paged, key_warps, pe_dim, slice_columns, stages, tile_keys, value_dim.
 
 #include "gpu/attention/epilogue.h"
 #include "gpu/block.h"
@@ -101,7 +101,8 @@ class WarpAttention {
     constexpr int blocks = warp_keys / 16;
     Fragment queries[Keys::width / span][row_blocks];
     const auto read = [&](int i) {
-      if (i % blocks == 0) for_each<row_blocks>([&](int m) { queries[i / blocks][m] = queries_.at(m, first_span + i / blocks); });
+      if (i % blocks == 0)
+        for_each<row_blocks>([&](int m) { queries[i / blocks][m] = queries_.at(m, first_span + i / blocks); });
       return slot.fragment(first_key() / 16 + i % blocks, i / blocks);
     };
     for_each_fragment<Keys::width / span * blocks>(read, [&](int i, const Fragment& keys) {
@@ -129,7 +130,9 @@ class WarpAttention {
   INLINE void multiply_values(const ValueSlot& slot, const Fragment (&weights)[row_blocks][key_spans]) {
     constexpr int step = value_slab * column_warps;
     constexpr int blocks = 2 * ceil_div(Values::width, step);
-    const auto sums = [&](int m, int block) -> Sums& { return outputs_[m][Values::first / step + block / 2][block % 2]; };
+    const auto sums = [&](int m, int block) -> Sums& {
+      return outputs_[m][Values::first / step + block / 2][block % 2];
+    };
     const auto read = [&](int i) {
       // Beyond the last slab, a warp's sums are never written, and it repeats the first.
       const int column = column_of(i % blocks / 2);

@@ -1,5 +1,5 @@
 // The walk over a work item's tiles and their slices. With two `stages`, a slice takes one barrier, and otherwise two.
-// Needs: stages, tile_keys.
+// Needs: run_keys, stages.
 
 #pragma once
 

@@ -16,11 +16,12 @@
 
 // These expand within a kernel's source, which has `Arguments`, `threads` and `shared_bytes`. With room for two warps
 // on a SIMD, the compiler keeps MFMA's sums in ordinary registers.
-#define KERNEL(name) \
-  INLINE void run_block(CONSTANT Arguments&); \
-  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads), amdgpu_waves_per_eu(2))) void name(i64 first_block, Arguments) { \
-    run_block(*reinterpret_cast<CONSTANT Arguments*>(parameters() + 1)); \
-  } \
+#define KERNEL(name)                                                                                                   \
+  INLINE void run_block(CONSTANT Arguments&);                                                                          \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads), amdgpu_waves_per_eu(2))) void name( \
+      i64 first_block, Arguments) {                                                                                    \
+    run_block(*reinterpret_cast<CONSTANT Arguments*>(parameters() + 1));                                               \
+  }                                                                                                                    \
   INLINE void run_block(CONSTANT Arguments& arguments)
 #define SHARED_VARIABLE __attribute__((shared))
 // It is static, so that the compiler knows how many warps will divide the registers.

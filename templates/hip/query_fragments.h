@@ -1,5 +1,5 @@
 // A warp's queries as operand B, in its registers or, where they leave no room, in shared memory.
-// Needs: block_rows, head_dim, pe_dim, q_pe_rows, q_rows, QFormat, queries_in_registers.
+// Needs: block_rows, head_dim, pe_dim, q_pe_rows, q_rows, queries_in_registers.
 
 #pragma once
 
@@ -57,7 +57,8 @@ class QueryFragments {
   }
 
   // The warp applies `q_norm` and `rope` to a row at a time, in f32.
-  static INLINE void prepare(CONSTANT Arguments& arguments, const WorkItem& item, int first_row, float* row, Chunk* own) {
+  static INLINE void prepare(CONSTANT Arguments& arguments, const WorkItem& item, int first_row, float* row,
+                             Chunk* own) {
 #pragma unroll 1
     for (int line = 0; line < min(16, item.rows() - first_row); ++line) {
       load_unscaled_query(arguments, item, first_row + line, row);

@@ -1,7 +1,7 @@
 // A tile of keys is consumed as slices of columns: those of K, of its rotary part, and then of V. Each is fetched into
 // registers while the one before it is multiplied, and reaches shared memory as operand A of Sᵀ = K·Qᵀ or Oᵀ = Vᵀ·Pᵀ.
-// Needs: has_k_scale, has_v_scale, head_dim, k_pe_rows, k_rows, k_scale, KFormat, KPeFormat, pe_dim, run_keys,
-// Sequence, slice_columns, tile_keys, v_rows, v_scale, value_dim, VFormat.
+// Needs: has_k_scale, has_v_scale, head_dim, k_pe_rows, k_rows, k_scale, key_outer, key_token, KFormat, KPeFormat,
+// pe_dim, run_keys, Sequence, slice_columns, tile_keys, v_rows, v_scale, value_dim, VFormat.
 
 #pragma once
 
@@ -116,7 +116,8 @@ class Slice {
     with_step(cache, [&](i64 step) {
       for_each<run_keys, passes>([&](int i, int pass) {
         const auto* row = cache.row(run.outer[i], run.token[i], item.kv_head());
-        stored_[pass][i].template fetch<smaller(dim, first + width)>(row, step, first + KeyRun::column(pass), exists_[i]);
+        stored_[pass][i].template fetch<smaller(dim, first + width)>(row, step, first + KeyRun::column(pass),
+                                                                     exists_[i]);
       });
     });
     if constexpr (has_scale) {

@@ -16,8 +16,8 @@ INLINE Chunk to_operands(Element element) {
 // What is loaded in the place of a row that does not exist. At a branch, the compiler may wait for every load.
 alignas(16) __attribute__((device)) float no_row[round_up(larger(larger(head_dim, pe_dim), value_dim), 8)];
 
-// The first `count` of the `size` stored elements from `first`, and then zeros. Global loads need no alignment. They are
-// held as words, since the compiler would unpack narrower elements at once.
+// The first `count` of the `size` stored elements from `first`, and then zeros. Global loads need no alignment. They
+// are held as words, since the compiler would unpack narrower elements at once.
 template <int size, class Stored>
 INLINE auto load_words(const Stored* row, i64 step, u32 first, bool exists, int count = size) {
   vec<u32, size * sizeof(Stored) / 4> words = 0;

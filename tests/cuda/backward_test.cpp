@@ -6,7 +6,7 @@
 
 #include "runtime/device_state.h"
 #include "runtime/self_check/self_check.h"
-#include "tests/cuda/cuda_helpers.h"
+#include "tests/gpu/graphs.h"
 #include "tests/support/planted.h"
 #include "tests/support/programs.h"
 

@@ -11,7 +11,9 @@
 #include "runtime/device_state.h"
 #include "support/errors.h"
 #include "support/files.h"
-#include "tests/cuda/cuda_helpers.h"
+#include "tests/gpu/benchmarks.h"
+#include "tests/support/helpers.h"
+#include "tuner/runner.h"
 
 namespace attnjit::test {
 namespace {
@@ -60,12 +62,6 @@ std::string disassemble(const std::string& cubin) {
   return read_file(folder.path / "kernel.sass");
 }
 
-int occurrences(std::string_view part, std::string_view text) {
-  int count = 0;
-  for (std::size_t at = text.find(part); at != std::string_view::npos; at = text.find(part, at + 1)) ++count;
-  return count;
-}
-
 /// Where ptxas cannot prove that accumulators are left alone in flight, it waits after every product.
 bool is_serialised(std::string_view code) {
   const int products = occurrences("GMMA", code);
@@ -91,41 +87,6 @@ int overlapped_exponentials(std::string_view code) {
   const std::size_t scores = code.find("WARPGROUP.DEPBAR.LE gsb0, 0x1");
   REQUIRE(scores != std::string_view::npos);
   return occurrences("MUFU.EX2", code.substr(scores, code.find("WARPGROUP.DEPBAR.LE gsb0, 0x0", scores) - scores));
-}
-
-struct Benchmark {
-  const char* spec;
-  Overrides overrides;
-  const char* shape;
-  Phase phase;
-  const char* hopper_family;  ///< Empty where any will do.
-};
-
-std::vector<Benchmark> benchmarks() {
-  const Overrides paged = {{"kv_layout", "paged"}};
-  const Overrides backward = {{"kind", "backward"}};
-  return {{"causal", {}, "", Phase::prefill, "wgmma"},
-          {"causal", {}, "head_dim=64", Phase::prefill, "wgmma"},
-          {"causal", {}, "head_dim=256", Phase::prefill, "wgmma"},
-          {"plain", {}, "", Phase::prefill, "wgmma"},
-          {"window-softcap", {}, "", Phase::prefill, "wgmma"},
-          {"documents", {}, "", Phase::prefill, "wgmma"},
-          {"causal", {{"dtype", "f32"}, {"kv_dtype", "f16"}}, "", Phase::prefill, "wgmma"},
-          {"additive-mask", {}, "", Phase::prefill, "wgmma"},
-          {"t5", {}, "", Phase::prefill, "wgmma"},
-          {"causal", {{"kv_dtype", "q8_0"}}, "", Phase::prefill, "wgmma"},
-          {"causal", {{"kv_dtype", "e4m3"}, {"compute", "e4m3"}}, "", Phase::prefill, "wgmma"},
-          {"causal", paged, "", Phase::decode, ""},
-          {"causal", {{"kv_layout", "paged"}, {"kv_dtype", "e4m3"}}, "", Phase::decode, "mma"},
-          {"deepseek-v3-mla", paged, "heads=16", Phase::decode, "wgmma_wide"},
-          {"deepseek-v3-mla", paged, "", Phase::decode, "wgmma_wide"},
-          {"causal", backward, "", Phase::prefill, "wgmma_backward"},
-          {"causal", backward, "head_dim=64", Phase::prefill, "wgmma_backward"},
-          {"causal", backward, "head_dim=256", Phase::prefill, "wgmma_backward"},
-          {"deepseek-v3-prefill", backward, "", Phase::prefill, "wgmma_backward"},
-          {"window-softcap", backward, "", Phase::prefill, "wgmma_backward"},
-          {"documents", backward, "", Phase::prefill, "wgmma_backward"},
-          {"t5", backward, "", Phase::prefill, "wgmma_backward"}};
 }
 
 Compiled check_spills_nothing(const Benchmark& benchmark, int capability) {
@@ -232,36 +193,6 @@ TEST_SUITE_END();
 
 TEST_SUITE_BEGIN("cuda");
 
-TEST_CASE("a captured graph gives the new answer when the lengths change") {
-  check_replays(make("dtype = f16\nkv_layout = paged\nmask = k <= q",
-                     "batch=3,q_len=1,kv_len=1500,heads=4,kv_heads=1,head_dim=64", Lengths::equal),
-                {}, {{1500, 3, 0}, {700, 700, 1499}});
-}
-
-TEST_CASE("making and dropping a plan, or dropping a buffer, leaves a capture intact") {
-  const Runner runner(device(), make("dtype = f32", "q_len=1,kv_len=9,heads=1,head_dim=8"));
-  Buffer buffer = device().allocate(64);
-  const CapturedGraph graph([&](void*) {
-    buffer.reset();
-    CHECK_NOTHROW(runner.plan());
-  });
-}
-
-TEST_CASE("with fixed split-KV boundaries, the rest of the batch cannot change a bit") {
-  const Workload workload = make("dtype = f16\nkv_layout = paged",
-                                 "batch=2,q_len=1,kv_len=2000,heads=2,kv_heads=1,head_dim=32", Lengths::equal);
-  Runner runner(device(), workload);
-  const Plan plan = runner.plan({.config = "part_keys=256"});
-  const HostTensor beside_long = runner.run(plan).at("out").clone();
-  workload.inputs.at("kv_lens").set(1, 5);
-  upload(runner, workload, "kv_lens");
-  const HostTensors& outputs = runner.run(plan);
-  const std::size_t half = beside_long.bytes().size() / 2;
-  CHECK(std::ranges::equal(outputs.at("out").bytes().first(half), beside_long.bytes().first(half)));
-  const HostBinding host(workload);
-  CHECK(Verifier(host).check(outputs).failure == "");
-}
-
 TEST_CASE("wide heads, slices and deep pipelines") {
   const std::string shape = "batch=2,q_len=3,kv_len=100,heads=6,kv_heads=1,";
   CHECK(mismatch(make("dtype = f16\npe_dim = 64\nvalue = k\nkv_layout = paged", shape + "head_dim=512"),
@@ -289,14 +220,6 @@ TEST_CASE("queries of another type than the cache are rounded for the tensor cor
   const HostTensor& q = beyond_f16.inputs.at("q");
   fill(q, [&](std::int64_t i) { return 1e6 * q.get(i); });
   CHECK(mismatch(beyond_f16, {.family = "mma"}) == "");
-}
-
-TEST_CASE("evicting the caches leaves the tensors alone") {
-  const Workload workload = make("dtype = f32", "q_len=1,kv_len=9,heads=1,head_dim=8");
-  Runner runner(device(), workload);
-  device().state()->backend->evict_caches();
-  const HostBinding host(workload);
-  CHECK(Verifier(host).check(runner.run(runner.plan())).failure == "");
 }
 
 TEST_CASE("a config that cannot fit is refused before it is compiled") {

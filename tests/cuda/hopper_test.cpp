@@ -7,7 +7,7 @@
 #include "runtime/device_state.h"
 #include "runtime/self_check/self_check.h"
 #include "support/errors.h"
-#include "tests/cuda/cuda_helpers.h"
+#include "tests/gpu/graphs.h"
 
 namespace attnjit::test {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tests/cuda/cuda_helpers.h"
+#include "tests/gpu/graphs.h"
 #include "tests/runtime/program_bench.h"
 
 namespace attnjit::test {

@@ -5,7 +5,7 @@
 #include "generator/candidates.h"
 #include "runtime/device_state.h"
 #include "support/errors.h"
-#include "tests/cuda/cuda_helpers.h"
+#include "tests/gpu/graphs.h"
 
 namespace attnjit::test {
 namespace {

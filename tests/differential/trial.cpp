@@ -136,7 +136,8 @@ void Trial::place(const std::string& name, const HostTensor& tensor, Disorder mo
 Buffer Trial::make_workspace(std::size_t bytes) {
   const Backend& backend = *device_.state()->backend;
   const Target::Api api = backend.target().api;
-  const std::size_t skipped = api == Target::Api::cpu || api == Target::Api::cuda ? free_.pick({0U, 1U, 100U}) : 0;
+  const bool has_handles = api == Target::Api::metal || api == Target::Api::webgpu;
+  const std::size_t skipped = has_handles ? 0 : free_.pick({0U, 1U, 100U});
   const std::vector<std::byte> contents(skipped + bytes, static_cast<std::byte>(free_.pick({0xff, 0xff, 0x7f, 0})));
   Buffer buffer = backend.uses_host_memory()
                       ? allocate_guarded(contents.size(), free_.pick({Edge::start, Edge::end, Edge::end}))

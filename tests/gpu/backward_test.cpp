@@ -41,7 +41,8 @@ TEST_SUITE_BEGIN("sweeps");
 
 TEST_CASE("16-bit problems take the matrix units by default") {
   const Target& target = device().state()->backend->target();
-  const std::string expected = target.api == Target::Api::webgpu  ? "portable_backward"
+  const bool has_none = target.api == Target::Api::webgpu || target.api == Target::Api::hip;
+  const std::string expected = has_none                           ? "portable_backward"
                                : target.api == Target::Api::metal ? "simdgroup_backward"
                                : target.compute_capability == 90  ? "wgmma_backward"
                                                                   : "mma_backward";

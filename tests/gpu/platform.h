@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 
 #include "generator/cuda/families.h"
+#include "generator/hip/families.h"
 #include "generator/metal/families.h"
 #include "generator/webgpu/families.h"
 #include "runtime/device_state.h"
@@ -12,11 +13,12 @@ namespace attnjit::test {
 
 /// That of the device under test.
 inline const gpu::Platform& platform() {
-  const Target::Api api = device().state()->backend->target().api;
-  REQUIRE(api != Target::Api::cpu);
-  return api == Target::Api::cuda    ? cuda::platform()
-         : api == Target::Api::metal ? metal::platform()
-                                     : webgpu::platform();
+  const Target& target = device().state()->backend->target();
+  REQUIRE(target.api != Target::Api::cpu);
+  return target.api == Target::Api::cuda    ? cuda::platform()
+         : target.api == Target::Api::hip   ? hip::platform(target.warp_size)
+         : target.api == Target::Api::metal ? metal::platform()
+                                            : webgpu::platform();
 }
 
 inline bool is_wgsl() { return &platform() == &webgpu::platform(); }

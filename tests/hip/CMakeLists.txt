@@ -1,1 +1,39 @@
+if(NOT ATTNJIT_HIP)
+  message(NOTICE "The HIP tests are left out: they need ATTNJIT_HIP.")
+  return()
+endif()
+# The suites join the other tests' program, whose helpers they use.
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+target_sources(attnjit_tests PRIVATE ${sources})
+
+# add_hiprtc_test(NAME SUITES [VARIABLE=VALUE...])
+function(add_hiprtc_test name suites)
+  add_test(NAME ${name} COMMAND sh -c [[
+    test -n "$ATTNJIT_HIPRTC" || { echo "It needs hiprtc, which ./dev rocm installs."; exit 77; }
+    exec "$0" "$1"]] $<TARGET_FILE:attnjit_tests> --test-suite=${suites})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT "${ARGN}")
+endfunction()
+add_hiprtc_test(hiprtc hiprtc)
+
+if(NOT ATTNJIT_CPU OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  message(NOTICE "The HIP emulator is left out: it needs the CPU back end's LLVM, on x86-64.")
+  return()
+endif()
 add_subdirectory(../emulator/hip ../emulator/hip)
+add_dependencies(attnjit_tests attnjit_hip_emulator)
+
+# add_hip_test(NAME SUITES ARCHITECTURE...)
+function(add_hip_test name suites)
+  foreach(architecture IN LISTS ARGN)
+    add_hiprtc_test(${name}_${architecture} ${suites} ATTNJIT_TEST_DEVICE=hip ATTNJIT_EMULATE=${architecture}
+      "LD_LIBRARY_PATH=${CMAKE_BINARY_DIR}/emulator/hip")
+  endforeach()
+endfunction()
+add_hip_test(matrix matrix gfx90a gfx942 gfx1100 gfx1201)
+add_hip_test(kernels kernels gfx1100)
+add_hip_test(kinds kinds gfx942)
+add_hip_test(batches batches gfx1201)
+add_hip_test(numerics numerics gfx90a)
+add_hip_test(backward backward,sweeps,weights gfx942)
+add_hip_test(driver driver,program,platforms gfx1100)
+add_hip_test(emulator hip_emulator gfx942 gfx1100)

@@ -5,6 +5,7 @@
 #include <doctest/doctest.h>
 
 #include "generator/candidates.h"
+#include "generator/hip/architectures.h"
 #include "runtime/device_state.h"
 #include "tests/support/helpers.h"
 #include "tuner/runner.h"
@@ -15,6 +16,7 @@ namespace {
 bool has_hardware_for(const Target& target, std::string_view family) {
   if (family.starts_with("wgmma")) return target.compute_capability == 90;
   if (family.starts_with("mma")) return target.compute_capability >= 75;
+  if (family == "matrix") return hip::architecture_of(target).matrix_unit.has_value();
   return family != "tensor" || target.has_matmul2d;
 }
 

@@ -208,6 +208,22 @@ def test_hopper_has_its_suite_and_its_profiles(emulated, tmp_path):
     assert "attend: Duration 1,234.50 us" in (emulated.out / "report.md").read_text()
 
 
+def test_an_amd_gpu_has_its_own_families_and_suites(packed, tmp_path, emulated_hip):
+    qualify = Qualify(packed / "qualify", tmp_path / "out", "--device", "hip", "--rehearse", **emulated_hip("gfx1201"))
+    names = [
+        "start: the first kernel",
+        "smoke: decode, matrix",
+        "smoke: backward, heads of 64, portable_backward",
+        "conformance: core/sound, default",
+        "driver: a captured graph gives the new answer when the lengths change",
+    ]
+    qualify(*only(*names, "memcheck"))
+    assert qualify.statuses() == dict.fromkeys(names, "passed") | {"memcheck: all": "skipped"}
+    assert "# Rehearsal on attnjit emulator gfx1201" in (qualify.out / "report.md").read_text()
+    targets = report.targets(Record(tmp_path, Subject("0", "", "gfx942", False), [skipped("conformance", "all", "")]))
+    assert "flash back end" in targets and not re.search("H100|cuDNN|TFLOP", targets)
+
+
 def test_the_backward_kernels_are_checked_safest_first(emulated):
     emulated.environment["ATTNJIT_EMULATE"] = "sm_90a"
     statuses = {

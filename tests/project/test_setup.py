@@ -27,6 +27,7 @@ def test_every_package_has_an_upper_bound():
         *conda_packages(),
         *shell_lists("tools/environment.sh", "python_tools", "lint_packages"),
         *shell_lists("tools/python.sh", "packaging_tools", "torch_packages"),
+        *shell_lists("tools/rocm.sh", "rocm_packages", "triton_packages"),
         *(ROOT / "bench/requirements.txt").read_text().split(),
         *tomllib.loads((ROOT / "pyproject.toml").read_text())["build-system"]["requires"],
     ]

@@ -28,6 +28,7 @@ out_scale = t[h, d]
 FAMILIES = {
     "cuda:sm_90a": ["wgmma", "mma", "portable"],
     "metal:apple10-metal4": ["tensor", "simdgroup", "vector"],
+    "hip:gfx942": ["matrix"],
     "wgsl": ["tiled", "streaming"],
 }
 OTHERS = [

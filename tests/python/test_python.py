@@ -152,8 +152,10 @@ def test_a_later_major_version_is_refused_and_released():
     assert sys.getrefcount(k) == references
 
 
-@pytest.mark.parametrize(("device", "stream", "named"), [(2, 77, 77), (13, 77, 77), (2, 0, None), (3, 77, None)])
-def test_a_cuda_producer_is_told_the_stream(device, stream, named):
+@pytest.mark.parametrize(
+    ("device", "stream", "named"), [(2, 77, 77), (13, 77, 77), (10, 77, 77), (2, 0, None), (3, 77, None)]
+)
+def test_a_gpus_producer_is_told_the_stream(device, stream, named):
     class Producer:
         def __dlpack__(self, *, stream=None, **_):
             return stream

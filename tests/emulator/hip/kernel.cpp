@@ -1,7 +1,10 @@
 #include "tests/emulator/hip/kernel.h"
 
+#include <bit>
+#include <cmath>
 #include <cstring>
 
+#include <llvm/ExecutionEngine/Orc/AbsoluteSymbols.h>
 #include <llvm/ExecutionEngine/Orc/LLJIT.h>
 #include <llvm/IRReader/IRReader.h>
 #include <llvm/Support/SourceMgr.h>
@@ -31,13 +34,22 @@ llvm::StringRef extent_of(const char* image) {
   return {image, length};
 }
 
+/// What LLVM calls to round to bfloat, which an older libgcc lacks. The result is the low half of a float's register.
+float round_to_bfloat(float x) {
+  const auto bits = std::bit_cast<std::uint32_t>(x);
+  return std::bit_cast<float>(std::isnan(x) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
 std::unique_ptr<orc::LLJIT> make_jit() {
   [[maybe_unused]] static const bool is_ready =
       !llvm::InitializeNativeTarget() && !llvm::InitializeNativeTargetAsmPrinter();
   auto machine = checked(orc::JITTargetMachineBuilder::detectHost());
   // Optimising costs more than it saves.
   machine.setCodeGenOptLevel(llvm::CodeGenOptLevel::None);
-  return checked(orc::LLJITBuilder().setJITTargetMachineBuilder(std::move(machine)).create());
+  auto jit = checked(orc::LLJITBuilder().setJITTargetMachineBuilder(std::move(machine)).create());
+  cantFail(jit->getMainJITDylib().define(orc::absoluteSymbols(
+      {{jit->mangleAndIntern("__truncsfbf2"), orc::ExecutorSymbolDef::fromPtr(round_to_bfloat)}})));
+  return jit;
 }
 
 }  // namespace

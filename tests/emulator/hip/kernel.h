@@ -24,7 +24,7 @@ struct Kernel {
   std::vector<Parameter> parameters;
   std::size_t least_threads = 1, most_threads = 1024;
   std::vector<std::size_t> shared_bytes;  ///< Of each variable, or 0 for the one that a launch sizes.
-  std::vector<Variable> variables;  ///< In global memory.
+  std::vector<Variable> variables;        ///< In global memory.
   std::vector<std::string> sites;         ///< The source line of each call into the emulator.
   void (*entry)(const void* parameters) = nullptr;
   std::shared_ptr<void> code;

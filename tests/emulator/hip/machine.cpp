@@ -24,7 +24,8 @@ bool is_allocated(const Allocations& allocations, std::uintptr_t address, std::s
 
 void run(const Dispatch& dispatch, Allocations allocations) {
   const Kernel& kernel = *dispatch.kernel;
-  for (const Kernel::Variable& variable : kernel.variables) allocations[variable.address] = variable.address + variable.bytes;
+  for (const Kernel::Variable& variable : kernel.variables)
+    allocations[variable.address] = variable.address + variable.bytes;
   const emulator::HostKernel on_host = {
       .threads = dispatch.threads,
       .warp_size = dispatch.gpu->warp_size(),

@@ -117,7 +117,8 @@ class Translator {
 
   void translate(llvm::CallInst& call) {
     if (const auto* assembly = dyn_cast<llvm::InlineAsm>(call.getCalledOperand())) {
-      if (!assembly->getAsmString().empty() || call.arg_size() != 1 || call.getType() != call.getArgOperand(0)->getType())
+      if (!assembly->getAsmString().empty() || call.arg_size() != 1 ||
+          call.getType() != call.getArgOperand(0)->getType())
         throw Fault("the emulator runs no assembly but the empty one that hides a value: " + source_line(call));
       call.replaceAllUsesWith(call.getArgOperand(0));
       call.eraseFromParent();

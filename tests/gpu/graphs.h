@@ -4,48 +4,54 @@
 
 #include <doctest/doctest.h>
 
-#include "runtime/cuda/driver.h"
+#include "runtime/device_state.h"
+#include "support/shared_library.h"
 #include "tests/support/helpers.h"
 #include "tuner/runner.h"
 #include "tuner/verifier.h"
 
 namespace attnjit::test {
 
-/// What `work` launches on the stream that it is given, captured on the first device in the strictest mode.
+/// What `work` launches on the stream that it is given, captured on CUDA's or HIP's first device in the strictest mode.
 class CapturedGraph {
  public:
-  using Handle = cuda::Driver::Handle;
-
   explicit CapturedGraph(const std::function<void(void* stream)>& work) {
-    call("cuStreamCreate", &stream_, 0U);
-    call("cuStreamBeginCapture_v2", stream_, 0);
+    if (!is_hip_) {
+      void* context = nullptr;
+      call("DevicePrimaryCtxRetain", &context, 0);
+      call("CtxPushCurrent_v2", context);
+    }
+    call(is_hip_ ? "StreamCreateWithFlags" : "StreamCreate", &stream_, 0U);
+    call(is_hip_ ? "StreamBeginCapture" : "StreamBeginCapture_v2", stream_, 0);
     work(stream_);
-    call("cuStreamEndCapture", stream_, &graph_);
-    call("cuGraphInstantiateWithFlags", &executable_, graph_, 0ULL);
+    call("StreamEndCapture", stream_, &graph_);
+    call("GraphInstantiateWithFlags", &executable_, graph_, 0ULL);
   }
   CapturedGraph(const CapturedGraph&) = delete;
   CapturedGraph& operator=(const CapturedGraph&) = delete;
-  ~CapturedGraph() {
-    destroy_executable_(executable_);
-    destroy_graph_(graph_);
-    cuda::Driver::get().destroy_stream.attempt(stream_);
+  ~CapturedGraph() {  // NOLINT(bugprone-exception-escape): every driver has these functions.
+    attempt("GraphExecDestroy", executable_);
+    attempt("GraphDestroy", graph_);
+    attempt(is_hip_ ? "StreamDestroy" : "StreamDestroy_v2", stream_);
+    if (is_hip_) return;
+    attempt("CtxPopCurrent_v2", &stream_);
+    attempt("DevicePrimaryCtxRelease_v2", 0);
   }
 
-  void launch() const { call("cuGraphLaunch", executable_, stream_); }
+  void launch() const { call("GraphLaunch", executable_, stream_); }
 
  private:
-  void call(const char* name, auto... args) const {
-    REQUIRE(library_.function<int(decltype(args)...)>(name)(args...) == 0);
+  int attempt(const std::string& name, auto... args) const {
+    return library_.function<int(decltype(args)...)>(((is_hip_ ? "hip" : "cu") + name).c_str())(args...);
   }
+  void call(const std::string& name, auto... args) const { REQUIRE_MESSAGE(attempt(name, args...) == 0, name); }
 
-  SharedLibrary library_{"the driver", {"libcuda.so.1"}};
-  int (*destroy_executable_)(Handle) = library_.function<int(Handle)>("cuGraphExecDestroy");
-  int (*destroy_graph_)(Handle) = library_.function<int(Handle)>("cuGraphDestroy");
-  cuda::PrimaryContext context_{0};
-  cuda::PrimaryContext::Entered entered_{context_};
-  Handle stream_ = nullptr;
-  Handle graph_ = nullptr;
-  Handle executable_ = nullptr;
+  bool is_hip_ = device().state()->backend->target().api == Target::Api::hip;
+  SharedLibrary library_{"the driver", is_hip_ ? std::vector<std::string>{"libamdhip64.so.7", "libamdhip64.so.6"}
+                                               : std::vector<std::string>{"libcuda.so.1"}};
+  void* stream_ = nullptr;
+  void* graph_ = nullptr;
+  void* executable_ = nullptr;
 };
 
 /// Brings the device's copy of an input up to date.
