@@ -35,8 +35,10 @@ std::optional<Target> parse_cuda(std::string_view name) {
 
 std::optional<Target> parse_hip(std::string_view name) {
   if (!name.starts_with("hip:")) return std::nullopt;
-  if (!name.starts_with("hip:gfx")) reject("unknown target '{}'; write, for example, hip:gfx1100", name);
-  return hip::make_target(name.substr(name.find(':') + 1));
+  const std::string_view architecture = name.substr(name.find(':') + 1);
+  if (hip::find_architecture(architecture) == nullptr)
+    reject("unknown target '{}'; after hip: comes one of {}", name, hip::list_architectures());
+  return hip::make_target(architecture);
 }
 
 std::optional<Target> parse_metal(std::string_view name) {

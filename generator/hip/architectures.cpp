@@ -36,13 +36,17 @@ std::string_view without_features(std::string_view name) { return name.substr(0,
 
 const Architecture& require_architecture(std::string_view name) {
   if (const Architecture* found = find_architecture(name)) return *found;
-  std::vector<std::string_view> known;
-  for (const Architecture& each : architectures()) std::ranges::copy(each.names, std::back_inserter(known));
   unsupported("the HIP back end does not know the architecture '{}', only {}", without_features(name),
-              fmt::join(known, ", "));
+              list_architectures());
 }
 
 }  // namespace
+
+std::string list_architectures() {
+  std::vector<std::string_view> names;
+  for (const Architecture& each : architectures()) std::ranges::copy(each.names, std::back_inserter(names));
+  return fmt::to_string(fmt::join(names, ", "));
+}
 
 const Architecture* find_architecture(std::string_view name) {
   for (const Architecture& each : architectures()) {

@@ -33,6 +33,7 @@ struct Architecture {
   std::optional<MatrixUnit> matrix_unit{};
 };
 
+std::string list_architectures();
 /// Null for one that the back end does not know. `name` may go on with features, as in "gfx942:sramecc+:xnack-".
 const Architecture* find_architecture(std::string_view name);
 const Architecture& architecture_of(const Target& target);

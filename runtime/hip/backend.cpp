@@ -49,13 +49,11 @@ class HipBackend final : public DriverBackend {
   HipBackend(const Target& target, int ordinal)
       : DriverBackend(target, std::make_shared<Context>(ordinal), architecture_of(target).cache_bytes) {}
 
-  std::string compiler() const override { return hiprtc().describe(output()); }
-  std::string compile(const Step& step) const override { return hiprtc().compile(step.source, output()); }
+  // The emulator runs the bitcode.
+  std::string compiler() const override { return hiprtc().describe(is_emulated()); }
+  std::string compile(const Step& step) const override { return hiprtc().compile(step.source, is_emulated()); }
 
  private:
-  // The emulator runs LLVM IR.
-  Hiprtc::Output output() const { return is_emulated() ? Hiprtc::Output::bitcode : Hiprtc::Output::code_object; }
-
   std::shared_ptr<const LoadedKernel> load_kernel(const SharedContext& context, const Step& step,
                                                   std::string_view binary) const override {
     return std::make_shared<HipKernel>(context, step, binary);

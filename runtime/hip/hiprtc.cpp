@@ -42,7 +42,7 @@ std::string Hiprtc::ask_version() const {
                          "#define TEXT(x) #x\n#define VERSION(x, y, z) TEXT(x.y.z)\n#pragma message(\"<\" "
                          "VERSION(HIP_VERSION_MAJOR, HIP_VERSION_MINOR, HIP_VERSION_PATCH) \", clang \" "
                          "__clang_version__ \">\")\n",
-                         "version.hip", options(Output::bitcode));
+                         "version.hip", options(true));
   const std::string log = probe.log();
   const std::size_t start = log.find(": <");
   if (!probe.has_compiled() || start == std::string::npos)
@@ -50,23 +50,26 @@ std::string Hiprtc::ask_version() const {
   return log.substr(start + 3, log.find('>', start) - start - 3);
 }
 
-std::vector<std::string> Hiprtc::options(Output output) const {
+std::vector<std::string> Hiprtc::options(bool for_bitcode) const {
   // Its built-in header would take longer to parse than most kernels take to compile.
   std::vector<std::string> list = {"--offload-arch=" + architecture_, "-std=c++20", "-O3", "-fno-strict-aliasing",
                                    "--hiprtc-no-builtin-header",      "-nogpuinc"};
-  if (output == Output::bitcode) list.insert(list.end(), {"-fgpu-rdc", "-gline-tables-only"});
+  if (for_bitcode) list.insert(list.end(), {"-fgpu-rdc", "-gline-tables-only"});
   return list;
 }
 
-std::string Hiprtc::describe(Output output) const {
-  return fmt::format("hiprtc {} {}", version_, fmt::join(options(output), " "));
+std::string Hiprtc::describe(bool with_bitcode) const {
+  return fmt::format("hiprtc {} {}", version_, fmt::join(options(with_bitcode), " "));
 }
 
-std::string Hiprtc::compile(const std::string& source, Output output) const {
-  const RtcProgram program(library_, "hiprtc", source, "attnjit.hip", options(output));
-  if (!program.has_compiled())
-    fail("hiprtc {} could not compile a kernel for {}:\n{}", version_, architecture_, program.log());
-  return program.output(output == Output::bitcode ? "Bitcode" : "Code");
+std::string Hiprtc::compile(const std::string& source, bool with_bitcode) const {
+  const auto run = [&](bool for_bitcode) {
+    const RtcProgram program(library_, "hiprtc", source, "attnjit.hip", options(for_bitcode));
+    if (!program.has_compiled())
+      fail("hiprtc {} could not compile a kernel for {}:\n{}", version_, architecture_, program.log());
+    return program.output(for_bitcode ? "Bitcode" : "Code");
+  };
+  return run(false) + (with_bitcode ? run(true) : "");
 }
 
 }  // namespace attnjit::hip

@@ -55,7 +55,8 @@ TEST_CASE("every barrier of the matrix family is needed, and missed when it is g
     check(small(), "split=0,stages=1", "(stages == 1) block_barrier();", "(false);");
     check(small(), key_warps, "block_barrier();\n\n    const Slice<", "const Slice<");
     check(make("dtype = f16\nrope = half", "q_len=128,kv_len=128,heads=1,head_dim=256", Lengths::equal),
-          "tile_q=128,warps=8,column_warps=1,tile_k=32,slice=64,stages=2", "(prepares_queries) block_barrier();", "(false);");
+          "tile_q=128,warps=8,column_warps=1,tile_k=32,slice=64,stages=2", "(prepares_queries) block_barrier();",
+          "(false);");
   } else {
     check(small("rope = half"), key_warps, "});\n      warp_barrier();", "});");
     check(small(), key_warps, "pinned_lane();\n    block_barrier();", "pinned_lane();");

@@ -123,7 +123,7 @@ TEST_CASE("an architecture that the compiler lacks is refused, since it would cr
 
 TEST_CASE("the compiler's version and messages are passed on") {
   const hip::Hiprtc hiprtc("gfx942");
-  CHECK(hiprtc.describe(hip::Hiprtc::Output::code_object).find(", clang ") != std::string::npos);
+  CHECK(hiprtc.describe().find(", clang ") != std::string::npos);
   CHECK_THROWS_WITH_AS(hiprtc.compile("int x = absent;"), doctest::Contains("undeclared identifier 'absent'"), Error);
 }
 

@@ -88,8 +88,8 @@ TEST_CASE("queries are prepared in f32, and caches dequantised on their way") {
 TEST_CASE("many weights below f16's normal range still count, although gfx90a flushes subnormals") {
   if (!has_matrix_unit()) return;
   // The first key weighs 1, and the others 2^-15 each: a sixteenth in all.
-  const Workload workload = make("dtype = f16\nscore = -10.3972 * min(k, 1)",
-                                 "q_len=1,kv_len=2048,heads=1,head_dim=16", Lengths::equal);
+  const Workload workload =
+      make("dtype = f16\nscore = -10.3972 * min(k, 1)", "q_len=1,kv_len=2048,heads=1,head_dim=16", Lengths::equal);
   fill(workload.inputs.at("v"), [](std::int64_t) { return 1; });
   CHECK(mismatch(workload, {.family = "matrix", .config = "split=0,tile_q=16,warps=1,tile_k=32"}) == "");
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include <elf.h>
 #include <llvm/ExecutionEngine/Orc/AbsoluteSymbols.h>
 #include <llvm/ExecutionEngine/Orc/LLJIT.h>
 #include <llvm/IRReader/IRReader.h>
@@ -25,8 +26,13 @@ T checked(llvm::Expected<T> result) {
   return std::move(*result);
 }
 
-/// HIP passes no length. Bitcode is a magic number and then blocks, each of which starts with its own.
-llvm::StringRef extent_of(const char* image) {
+/// HIP passes no length. A code object ends with its section headers, and bitcode is a magic number and then blocks,
+/// each of which starts with its own.
+llvm::StringRef find_ir(const char* image) {
+  if (std::strncmp(image, ELFMAG, SELFMAG) == 0) {
+    const auto& header = *reinterpret_cast<const Elf64_Ehdr*>(image);
+    image += header.e_shoff + std::size_t{header.e_shnum} * header.e_shentsize;
+  }
   if (std::strncmp(image, "BC\xc0\xde", 4) != 0) return image;
   constexpr int enter_block = 1;
   std::size_t length = 4;
@@ -57,7 +63,7 @@ std::unique_ptr<orc::LLJIT> make_jit() {
 Kernel load_kernel(const char* image) {
   auto context = std::make_unique<llvm::LLVMContext>();
   llvm::SMDiagnostic problem;
-  auto module = llvm::parseIR({extent_of(image), "kernel"}, problem, *context);
+  auto module = llvm::parseIR({find_ir(image), "kernel"}, problem, *context);
   if (!module) throw Fault("the emulator runs only LLVM IR: " + problem.getMessage().str());
   std::shared_ptr<orc::LLJIT> jit = make_jit();
   Kernel kernel = translate(*module, jit->getDataLayout(), jit->getTargetTriple());

@@ -30,7 +30,7 @@ struct Kernel {
   std::shared_ptr<void> code;
 };
 
-/// From bitcode or text. Throws a `Fault`.
+/// From bitcode or text, which may follow a code object. Throws a `Fault`.
 Kernel load_kernel(const char* image);
 
 }  // namespace attnjit::hip_emulator

@@ -48,11 +48,11 @@ void run(const Dispatch& dispatch, Allocations allocations) {
 const Dispatch& running_dispatch() { return *running.dispatch; }
 const std::array<unsigned, 3>& running_block() { return running.block; }
 
-void check_access(std::uintptr_t address, std::size_t bytes, std::size_t alignment, int is_store, int site) {
+void check_access(std::uintptr_t address, std::size_t bytes, std::size_t alignment, emulator::Use use, int site) {
   Block& block = Block::get();
   if ((address & (alignment - 1)) != 0) fault("a misaligned access", site);
   if (block.memory.covers(address)) {
-    if (const char* problem = block.memory.access(static_cast<int>(block.thread()), address, bytes, is_store != 0))
+    if (const char* problem = block.memory.access(static_cast<int>(block.thread()), address, bytes, use))
       fault(problem, site);
   } else if (!is_allocated(*running.allocations, address, bytes) && !block.has_on_stack(address)) {
     fault("an access outside any allocation", site);

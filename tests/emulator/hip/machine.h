@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tests/emulator/hip/kernel.h"
+#include "tests/emulator/machine/shared_memory.h"
 
 namespace attnjit::hip_emulator {
 
@@ -39,7 +40,7 @@ void run(const Dispatch& dispatch, Allocations allocations);
 
 const Dispatch& running_dispatch();
 const std::array<unsigned, 3>& running_block();
-void check_access(std::uintptr_t address, std::size_t bytes, std::size_t alignment, int is_store, int site);
+void check_access(std::uintptr_t address, std::size_t bytes, std::size_t alignment, emulator::Use use, int site);
 [[noreturn]] void fault(std::string_view message, int site);
 
 }  // namespace attnjit::hip_emulator

@@ -17,6 +17,7 @@ namespace attnjit::hip_emulator {
 namespace {
 
 using emulator::Fault;
+using emulator::Use;
 using llvm::dyn_cast;
 using llvm::Value;
 
@@ -52,7 +53,7 @@ class Translator {
     const auto entry = llvm::find_if(module_, [](const llvm::Function& function) {
       return function.getCallingConv() == llvm::CallingConv::AMDGPU_KERNEL;
     });
-    if (entry == module_.end()) throw Fault("the module has no kernel");
+    if (entry == module_.end()) throw Fault("the module holds no LLVM IR of a kernel");
     describe(*entry);
     place_variables();
     for (llvm::Function& function : module_) {
@@ -149,9 +150,11 @@ class Translator {
   void check(const llvm::Instruction& access, Value* pointer, Value* bytes, llvm::Align alignment, bool is_store) {
     const unsigned space = llvm::getUnderlyingObject(pointer, 0)->getType()->getPointerAddressSpace();
     if (space == constant_space || space == private_space) return;
+    // The optimiser takes a load from a fixed place out of the branch that guards it.
+    const Use use = is_store ? Use::store : llvm::isa<llvm::Constant>(pointer) ? Use::speculative_load : Use::load;
     call_host(check_access, {builder_.CreatePtrToInt(pointer, builder_.getInt64Ty()),
                              builder_.CreateZExt(bytes, builder_.getInt64Ty()), builder_.getInt64(alignment.value()),
-                             builder_.getInt32(is_store ? 1 : 0), site_of(access)});
+                             builder_.getInt32(static_cast<std::uint32_t>(use)), site_of(access)});
   }
 
   void add_entry(llvm::Function& function) {

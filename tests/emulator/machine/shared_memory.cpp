@@ -47,7 +47,7 @@ bool SharedMemory::is_settled(const Access& access) const {
   return access.warp != Access::several && access.time < warp_barriers_[static_cast<std::size_t>(access.warp)];
 }
 
-const char* SharedMemory::access(int thread, std::uintptr_t address, std::size_t bytes, bool is_store) {
+const char* SharedMemory::access(int thread, std::uintptr_t address, std::size_t bytes, Use use) {
   const std::size_t offset = offset_of(address);
   if (offset / spacing >= variables_.size() || offset % spacing + bytes > variables_[offset / spacing].bytes)
     return "an access beyond a shared variable";
@@ -58,10 +58,10 @@ const char* SharedMemory::access(int thread, std::uintptr_t address, std::size_t
   Cell* cells = &variables_[offset / spacing].cells[offset % spacing / 2];
   for (Cell* cell = cells; cell < cells + (bytes + 1) / 2; ++cell) {
     if (!precedes(cell->write)) return "a race in shared memory: no barrier follows another thread's write";
-    if (is_store) {
+    if (use == Use::store) {
       if (!precedes(cell->read)) return "a race in shared memory: no barrier follows another thread's read";
       cell->write = now;
-    } else if (cell->write.time < start_) {
+    } else if (use == Use::load && cell->write.time < start_) {
       return "a read of shared memory that nothing has written";
     } else if (precedes(cell->read)) {
       cell->read = now;

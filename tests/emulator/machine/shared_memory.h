@@ -7,6 +7,9 @@
 
 namespace attnjit::emulator {
 
+/// A `speculative_load` may be of memory that nothing has written, since its value may go unused.
+enum class Use : int { load, store, speculative_load };  // NOLINT(performance-enum-size): kernels pass an int.
+
 /// A block's variables. Races are found from the barriers, not from the order in which threads happened to run.
 class SharedMemory {
  public:
@@ -26,7 +29,7 @@ class SharedMemory {
   void warp_barrier(int warp) { warp_barriers_.at(static_cast<std::size_t>(warp)) = ++clock_; }
 
   /// What is wrong with the access, or null.
-  const char* access(int thread, std::uintptr_t address, std::size_t bytes, bool is_store);
+  const char* access(int thread, std::uintptr_t address, std::size_t bytes, Use use);
 
  private:
   /// Stands for one thread, or for several since the last barrier that ordered them all.

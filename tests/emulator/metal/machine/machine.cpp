@@ -69,9 +69,10 @@ void emulator_fault(const char* message) { abandon(message, __builtin_return_add
 
 void emulator_access(unsigned long address, int space, int bytes, int alignment, int is_store) {
   const auto size = static_cast<std::size_t>(bytes);
-  const char* problem =
-      space == 1 ? check_device_access(address, size, is_store != 0)
-                 : Block::get().memory.access(static_cast<int>(Block::get().thread()), address, size, is_store != 0);
+  const auto use = is_store != 0 ? emulator::Use::store : emulator::Use::load;
+  const char* problem = space == 1
+                            ? check_device_access(address, size, is_store != 0)
+                            : Block::get().memory.access(static_cast<int>(Block::get().thread()), address, size, use);
   if ((address & static_cast<unsigned long>(alignment - 1)) != 0) problem = "a misaligned access";
   if (problem != nullptr) abandon(problem, __builtin_return_address(0));
 }
