@@ -117,8 +117,8 @@ class CxxSource final : public Source {
                   platform().name, most);
     }
     return text_after(
-        fmt::format("#include \"gpu/formats.h\"\n{}#define ENTRY_POINT {}\nCONSTANT constexpr int threads = {};\n"
-                    "CONSTANT constexpr int shared_bytes = {};\n",
+        fmt::format("#include \"gpu/formats.h\"\n{}#define ENTRY_POINT {}\nCONSTEXPR int threads = {};\n"
+                    "CONSTEXPR int shared_bytes = {};\n",
                     declare_arguments(), step.name, step.threads, step.shared_bytes));
   }
 };
@@ -137,7 +137,7 @@ const Language& cxx() {
                                     .variable = "{} {}",
                                     .record_parameter = "const THREAD {}& {}",
                                     .field_end = ";",
-                                    .constant = "CONSTANT constexpr {} {} = {};",
+                                    .constant = "CONSTEXPR {} {} = {};",
                                     .function = "INLINE {} {}({})",
                                     .arguments_parameter = "CONSTANT Arguments& arguments",
                                     .address_type = "GLOBAL u8*",

@@ -16,7 +16,7 @@ gpu::Platform make_platform(int warp_size) {
           .skeletons = "gpu/{}.h",
           .make_source = gpu::make_cxx_source,
           .warp_size = warp_size,
-          .resident_bytes = std::int64_t{16} << 20,
+          .resident_bytes = std::int64_t{64} << 20,  // In the Infinity Cache.
           .has_dynamic_shared = false,
           .skips_zero_biases = true,
           .adds_atomically = true};

@@ -9,6 +9,7 @@
 #define SHARED
 #define THREAD
 #define CONSTANT const
+#define CONSTEXPR constexpr
 
 // These expand within a kernel's source, which has `Arguments`, `threads` and `shared_bytes`.
 #define KERNEL(name) \

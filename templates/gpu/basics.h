@@ -7,13 +7,13 @@
 
 #include "platform.h"
 
-CONSTANT constexpr int int_max = 0x7fffffff;
-CONSTANT constexpr u32 sign_bit = 0x80000000;
-CONSTANT constexpr u32 infinity_bits = 0x7f800000;
-CONSTANT constexpr u32 minus_infinity_bits = 0xff800000;
-CONSTANT constexpr u32 nan_bits = 0x7fc00000;
-CONSTANT constexpr float log2_e = 1.442695041f;
-CONSTANT constexpr float ln_2 = 0.693147181f;
+CONSTEXPR int int_max = 0x7fffffff;
+CONSTEXPR u32 sign_bit = 0x80000000;
+CONSTEXPR u32 infinity_bits = 0x7f800000;
+CONSTEXPR u32 minus_infinity_bits = 0xff800000;
+CONSTEXPR u32 nan_bits = 0x7fc00000;
+CONSTEXPR float log2_e = 1.442695041f;
+CONSTEXPR float ln_2 = 0.693147181f;
 
 constexpr int ceil_div(int x, int step) { return x / step + (x % step != 0); }
 constexpr int round_up(int x, int step) { return ceil_div(x, step) * step; }

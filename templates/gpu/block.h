@@ -4,7 +4,7 @@
 
 #include "gpu/basics.h"
 
-CONSTANT constexpr int warps = threads / warp_size;
+CONSTEXPR int warps = threads / warp_size;
 
 // Joins the warps' own results in order. `by_warp` has room for one from each.
 template <class T, class Join>

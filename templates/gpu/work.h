@@ -10,8 +10,8 @@
 #include "gpu/formats.h"
 #include "gpu/tile_walk.h"
 
-CONSTANT constexpr int tile_rows = tile_tokens * tile_heads;
-CONSTANT constexpr int head_tiles = heads / tile_heads;
+CONSTEXPR int tile_rows = tile_tokens * tile_heads;
+CONSTEXPR int head_tiles = heads / tile_heads;
 
 // Under `sparse` a tile has one token, and tiles of keys are cut from its list, in which an entry has this many
 // positions. It is a constant unless a block could dwarf the sequence.

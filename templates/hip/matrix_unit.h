@@ -25,6 +25,14 @@ INLINE u32 lane_line() { return u32(lane_index()) % 16; }
 INLINE u32 pinned_lane() { return pinned(thread_index()) % u32(warp_size); }
 INLINE u32 row_of_sum(u32 group, u32 element) { return group * sum_group_stride + element * sum_element_stride; }
 
+template <bool quickly, class Element>
+INLINE Chunk pack_chunk(Element element) {
+  constexpr auto pack = quickly ? OperandFormat::pack_quickly : OperandFormat::pack;
+  Chunk chunk;
+  for_each<4>([&](int i) { chunk[i] = pack(element(2 * i), element(2 * i + 1)); });
+  return chunk;
+}
+
 // A lane's part of 16 rows of A, or 16 columns of B, along one span.
 struct Fragment {
   // From a span whose chunks lie `step` apart.

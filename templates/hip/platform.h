@@ -13,6 +13,7 @@
 #define SHARED
 #define THREAD
 #define CONSTANT const __attribute__((address_space(4)))
+#define CONSTEXPR constexpr
 
 // These expand within a kernel's source, which has `Arguments`, `threads` and `shared_bytes`. With room for two warps
 // on a SIMD, the compiler keeps MFMA's sums in ordinary registers.
@@ -269,7 +270,7 @@ struct BF16 {
   static INLINE float to_float(u16 bits) { return bits_as_float(u32(bits) << 16); }
   static INLINE u16 from_float(float x) { return rounded(x) >> 16; }
   static INLINE u32 pack(float low, float high) { return high_halves(rounded(low), rounded(high)); }
-  // Ties go away from zero, and a NaN whose payload is all ones is lost.
+  // Ties go away from zero, and a NaN with the top eight bits of its mantissa set is lost.
   static INLINE u32 pack_quickly(float low, float high) {
     return high_halves(float_as_bits(low) + 0x8000, float_as_bits(high) + 0x8000);
   }

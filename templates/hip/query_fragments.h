@@ -51,7 +51,7 @@ class QueryFragments {
         const int d = along * span + 8 * group;
         StoredChunk<Format> stored;
         stored.template fetch<dim>(item.row_in(tensor, r), step, d, item.is_active(r));
-        own[along] = to_operands(stored, d);
+        own[along] = to_operands<false>(stored, d, [](int) { return 1; });
       });
     });
   }
@@ -66,7 +66,7 @@ class QueryFragments {
         const bool is_rotary = along * span >= head_columns;
         const int d = along * span + 8 * lane_group() + (is_rotary ? head_dim - head_columns : 0);
         const int end = is_rotary ? head_dim + pe_dim : head_dim;
-        if (lane_line() == line) own[along] = to_operands([&](int i) { return d + i < end ? row[d + i] : 0; });
+        if (lane_line() == line) own[along] = pack_chunk<false>([&](int i) { return d + i < end ? row[d + i] : 0; });
       });
       warp_barrier();
     }

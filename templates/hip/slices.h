@@ -89,9 +89,6 @@ class KeyRun {
   int outer[run_keys], token[run_keys];
 };
 
-template <bool condition, class Then, class Else>
-using Select = __type_pack_element<condition, Else, Then>;
-
 enum class Part { keys, rotary, values };
 
 constexpr int head_slices = ceil_div(head_dim, slice_columns);
@@ -105,9 +102,8 @@ class Slice {
   static constexpr Part part = number < head_slices ? Part::keys : number < key_slices ? Part::rotary : Part::values;
   static constexpr bool is_value = part == Part::values;
   static constexpr int dim = is_value ? value_dim : part == Part::keys ? head_dim : pe_dim;
-  static constexpr int first = slice_columns * (number - (is_value             ? key_slices
-                                                          : part == Part::keys ? 0
-                                                                               : head_slices));
+  static constexpr int earlier_slices = is_value ? key_slices : part == Part::rotary ? head_slices : 0;
+  static constexpr int first = slice_columns * (number - earlier_slices);
   static constexpr int width = smaller(slice_columns, round_up(dim, is_value ? value_slab : span) - first);
 
   INLINE Slice(CONSTANT Arguments& arguments, const WorkItem& item, const KeyRun& run) {
@@ -138,11 +134,10 @@ class Slice {
       if (column >= width) return;
       Chunk run[run_keys];
       for_each<run_keys>([&](int i) {
-        const auto scaled = [&](int j) {
+        run[i] = to_operands<has_scale>(stored_[pass][i], column, [&](int j) {
           const bool exists = exists_[i] & (first + column + (dim % 8 == 0 ? 0 : j) < dim);  // Or its scale may be NaN.
-          return stored_[pass][i].dequantise(column, j) * (exists ? scales_[pass][i][j] : 0);
-        };
-        run[i] = has_scale ? to_operands(scaled) : to_operands(stored_[pass][i], column);
+          return exists ? scales_[pass][i][j] : 0;
+        });
       });
       is_value ? slot.values.write(KeyRun::first_key(), column, run)
                : slot.keys.write(KeyRun::first_key(), column, run);
@@ -154,15 +149,12 @@ class Slice {
   static constexpr bool has_scale = is_value ? has_v_scale : part == Part::keys && has_k_scale;
 
   static INLINE auto rows(CONSTANT Arguments& arguments) {
-    if constexpr (part == Part::keys)
-      return k_rows(arguments);
-    else if constexpr (part == Part::rotary)
-      return k_pe_rows(arguments);
-    else
-      return v_rows(arguments);
+    if constexpr (part == Part::keys) return k_rows(arguments);
+    if constexpr (part == Part::rotary) return k_pe_rows(arguments);
+    if constexpr (part == Part::values) return v_rows(arguments);
   }
 
-  StoredChunk<Select<is_value, VFormat, Select<part == Part::keys, KFormat, KPeFormat>>> stored_[passes][run_keys];
+  StoredChunk<__type_pack_element<int(part), KFormat, KPeFormat, VFormat>> stored_[passes][run_keys];
   float scales_[passes][run_keys][8];  // Mostly equal, and then one register.
   bool exists_[run_keys];
 };

@@ -1,6 +1,6 @@
 // The online softmax of 16 query rows, from Sᵀ to Pᵀ. A lane has one row, and eight consecutive keys of each span.
-// Needs: after_dropout, flushes_weights, has_max_scores, is_sparse, logit_core, logit_factor, mask, OperandFormat, Row,
-// Sequence, skips_zero_biases, unbiased_core, unbiased_factor, uses_softmax.
+// Needs: after_dropout, flushes_weights, has_max_scores, is_sparse, logit_core, logit_factor, mask, Row, Sequence,
+// skips_zero_biases, unbiased_core, unbiased_factor, uses_softmax.
 
 #pragma once
 
@@ -47,11 +47,8 @@ class LaneSoftmax {
       scores[j] = after_dropout(arguments, sequence, row_, k_idx[j], state.weigh(scores[j])) * weight_scale;
     });
     for_each<spans>([&](int along) {
-      Chunk own;
-      // The row sum keeps any NaN that the quick form loses.
-      constexpr auto pack = uses_softmax ? OperandFormat::pack_quickly : OperandFormat::pack;
-      for_each<4>([&](int i) { own[i] = pack(scores[8 * along + 2 * i], scores[8 * along + 2 * i + 1]); });
-      weights[along] = Fragment::share(own);
+      // A row sum keeps any NaN that the quick form loses.
+      weights[along] = Fragment::share(pack_chunk<uses_softmax>([&](int i) { return scores[8 * along + i]; }));
     });
   }
 

@@ -6,13 +6,6 @@
 #include "gpu/formats.h"
 #include "hip/matrix_unit.h"
 
-template <class Element>
-INLINE Chunk to_operands(Element element) {
-  Chunk chunk;
-  for_each<4>([&](int i) { chunk[i] = OperandFormat::pack(element(2 * i), element(2 * i + 1)); });
-  return chunk;
-}
-
 // What is loaded in the place of a row that does not exist. At a branch, the compiler may wait for every load.
 alignas(16) __attribute__((device)) float no_row[round_up(larger(larger(head_dim, pe_dim), value_dim), 8)];
 
@@ -42,6 +35,9 @@ INLINE void with_step(Rows<Format> tensor, Fetch fetch) {
   tensor.element_stride == 1 ? fetch(1) : fetch(tensor.element_stride);
 }
 
+// For `pack_quickly`.
+INLINE float without_payload(float x) { return is_nan(x) ? bits_as_float(nan_bits) : x; }
+
 // `d` is a multiple of eight. A row that does not exist has zeros, and so has any beyond its `dim`.
 template <class Format>
 struct StoredChunk {
@@ -68,7 +64,7 @@ struct StoredChunk<Blocks<bits>> {
 
   INLINE float dequantise(u32 d, int i) const {
     const u32 codes = bits == 8 ? words[i / 4] ^ 0x80808080 : words[i / 4] >> d / 16 % 2 * 4 & 0x0f0f0f0f;
-    const float scale = f16_bits_to_float(head);
+    const float scale = without_payload(f16_bits_to_float(head));
     return fma(float(codes >> i % 4 * 8 & 0xff), scale, scale * -(1 << (bits - 1)));
   }
 
@@ -76,11 +72,12 @@ struct StoredChunk<Blocks<bits>> {
   u32 head;  // Of the block, which starts with its scale.
 };
 
-template <class Format>
-INLINE Chunk to_operands(const StoredChunk<Format>& stored, int d) {
-  if constexpr (__is_same(Format, OperandFormat)) {
+template <bool has_scale, class Format, class Scale>
+INLINE Chunk to_operands(const StoredChunk<Format>& stored, int d, Scale scale) {
+  if constexpr (!has_scale && __is_same(Format, OperandFormat)) {
     return stored.words;
   } else {
-    return to_operands([&](int i) { return stored.dequantise(d, i); });
+    return pack_chunk<sizeof(typename Format::Stored) == 1>(
+        [&](int i) { return stored.dequantise(d, i) * (has_scale ? without_payload(scale(i)) : 1); });
   }
 }

@@ -17,6 +17,7 @@
 #define SHARED threadgroup
 #define THREAD thread
 #define CONSTANT constant
+#define CONSTEXPR constant constexpr  // Outside a function.
 
 // These expand within a kernel's source, which has `Arguments` and `threads`.
 #define KERNEL(name) \

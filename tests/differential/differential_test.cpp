@@ -3,6 +3,7 @@
 
 #include <doctest/doctest.h>
 
+#include "generator/hip/architectures.h"
 #include "generator/metal/target.h"
 #include "generator/webgpu/target.h"
 #include "support/errors.h"
@@ -50,6 +51,8 @@ TEST_CASE("every target has a program for every random spec" * doctest::test_sui
                                cuda_target(75),
                                cuda_target(80),
                                cuda_target(90),
+                               hip::make_target("gfx942"),
+                               hip::make_target("gfx1100"),
                                metal::make_target(7, false),
                                metal::make_target(10, true),
                                webgpu::browser_target(false),

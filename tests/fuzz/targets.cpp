@@ -4,6 +4,7 @@
 #include <array>
 #include <stdexcept>
 
+#include "generator/hip/architectures.h"
 #include "generator/metal/target.h"
 #include "generator/problem/identity.h"
 #include "generator/webgpu/target.h"
@@ -45,8 +46,8 @@ constexpr char separator = '\x1f';
 
 /// The input's length chooses the device and the family, so that mutations reach them all.
 void generate(std::string_view input) {
-  static const std::array targets = {cpu_target("avx2"), cuda_target(90), metal::make_target(10, true),
-                                     webgpu::browser_target(true)};
+  static const std::array targets = {cpu_target("avx2"), cuda_target(90), hip::make_target("gfx942"),
+                                     metal::make_target(10, true), webgpu::browser_target(true)};
   const Target& target = targets[input.size() % targets.size()];
   std::vector<std::string> fields = split(input, separator);
   fields.resize(std::max<std::size_t>(fields.size(), 3));

@@ -1,5 +1,8 @@
 // The matrix family, on the AMD GPU, real or emulated, in $ATTNJIT_TEST_DEVICE.
 
+#include <algorithm>
+#include <cmath>
+
 #include <doctest/doctest.h>
 
 #include "generator/candidates.h"
@@ -92,6 +95,15 @@ TEST_CASE("many weights below f16's normal range still count, although gfx90a fl
       make("dtype = f16\nscore = -10.3972 * min(k, 1)", "q_len=1,kv_len=2048,heads=1,head_dim=16", Lengths::equal);
   fill(workload.inputs.at("v"), [](std::int64_t) { return 1; });
   CHECK(mismatch(workload, {.family = "matrix", .config = "split=0,tile_q=16,warps=1,tile_k=32"}) == "");
+}
+
+TEST_CASE("a scale that is NaN reaches the output, whatever its payload") {
+  if (!has_matrix_unit()) return;
+  const Workload workload = make("dtype = bf16\nv_dtype = i8\ntensor scales: float[9]\nv_scale = scales[slot]",
+                                 "q_len=1,kv_len=9,heads=1,head_dim=8", Lengths::equal);
+  std::ranges::fill(workload.inputs.at("scales").bytes().first(4), std::byte{0xff});
+  Runner runner(device(), workload);
+  CHECK(std::isnan(runner.run(runner.plan({.family = "matrix"})).at("out").get(0)));
 }
 
 TEST_CASE("the self-check passes, and leaves a capture intact") {

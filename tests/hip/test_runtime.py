@@ -52,6 +52,28 @@ def test_sources_are_emitted_without_rocm(attnjit, tmp_path):
     assert "one of gfx906, " in attnjit("emit", "causal", "--target", "hip:gfx803", status=2).stderr
 
 
+@pytest.mark.parametrize(
+    ("architecture", "options"),
+    [("gfx950", []), ("gfx1100", ["-Dkv_dtype=q4_0", "-Drope=half"]), ("gfx1201", ["-Dkind=backward"])],
+)
+def test_a_later_clang_than_hiprtcs_compiles_them(attnjit, run, tmp_path, architecture, options):
+    """It stands for ROCm 7's, which is stricter."""
+    if not shutil.which("clang++"):
+        pytest.skip("it needs clang")
+    attnjit("emit", "paged", "-Ddtype=bf16", *options, "--target", f"hip:{architecture}", "-o", "out")
+    flags = [
+        "-x",
+        "hip",
+        "--cuda-device-only",
+        f"--offload-arch={architecture}",
+        "-nogpuinc",
+        "-nogpulib",
+        "-std=c++20",
+    ]
+    for source in (tmp_path / "out").glob("*.hip"):
+        assert f".amdhsa_kernel {source.stem}" in run("clang++", *flags, "-O3", "-S", source, "-o", "-").stdout
+
+
 def test_a_gpu_of_an_unknown_architecture_is_never_the_default(run, emulated_hip):
     gpus = emulated_hip("gfx803,gfx942")
     listed = json.loads(run(PROGRAM, "devices", "--json", **gpus).stdout)
@@ -102,6 +124,15 @@ def test_the_runtime_in_pytorchs_wheel_is_taken_and_a_second_refused(run, emulat
     assert "gfx942" in run(sys.executable, "-m", "attnjit", "devices", ATTNJIT_EMULATE="gfx942").stdout
     both = f"ctypes.CDLL('{hip_emulator}'), ctypes.CDLL('{bundled}')\nupload('hip:0')"
     assert "several HIP runtimes" in run(sys.executable, "-c", ARRAYS + both, status=1, **gpu).stderr
+
+
+def test_amds_own_runtime_has_every_entry_point(run, emulated_hip):
+    """They are all looked up before the first is called."""
+    folder = os.path.dirname(os.environ["ATTNJIT_HIPRTC"])
+    if os.path.exists("/dev/kfd"):
+        pytest.skip("there may be a GPU, on which it would not fail")
+    done = run(PROGRAM, "check", *TINY, "--device", "hip", status=1, ATTNJIT_ROCM_PATH=folder)
+    assert "hipInit failed with hipErrorNoDevice" in done.stderr
 
 
 def test_the_declarations_agree_with_hips_headers(run, triton_folder, tmp_path):

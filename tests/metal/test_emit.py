@@ -20,7 +20,7 @@ def test_the_description_matches_the_sources(attnjit, tmp_path):
         source = (tmp_path / "kernels" / f"{step['name']}.metal").read_text()
         fields = re.findall(r"^  (.+) w\d+;$", source, re.MULTILINE)
         assert fields == ["i64" if "size" in argument else "GLOBAL u8*" for argument in step["arguments"]]
-        assert f"CONSTANT constexpr int threads = {step['threads']};" in source
+        assert f"CONSTEXPR int threads = {step['threads']};" in source
         assert step["shared_bytes"] == 0
 
 

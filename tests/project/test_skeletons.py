@@ -39,9 +39,7 @@ OTHERS = [
     ["deepseek-v32-mla", "--target", "wgsl"],
     *[[*RICH, "-Dkind=weights", "--target", target] for target in FAMILIES],
 ]
-DECLARATION = re.compile(
-    r"^(?:INLINE .*? |CONSTANT constexpr \w+ |using |struct |#define |const |fn )(\w+)(?=[ (:])", re.M
-)
+DECLARATION = re.compile(r"^(?:INLINE .*? |CONSTEXPR \w+ |using |struct |#define |const |fn )(\w+)(?=[ (:])", re.M)
 
 
 def generated_names(folder):

@@ -109,7 +109,7 @@ INLINE void write_row(CONSTANT Arguments& arguments, const THREAD WorkItem& item
 }
 
 // A row that the lanes of a warp share, element by element.
-CONSTANT constexpr int lane_elements = ceil_div(value_dim, warp_size);
+CONSTEXPR int lane_elements = ceil_div(value_dim, warp_size);
 
 template <class Output>
 INLINE void store_lanes(Output output, const THREAD float* weighted) {

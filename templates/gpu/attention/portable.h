@@ -8,8 +8,8 @@
 #include "gpu/attention/queries.h"
 #include "gpu/block.h"
 
-CONSTANT constexpr int depth = head_dim + pe_dim;
-CONSTANT constexpr int warp_rows = ceil_div(tile_rows, warps);
+CONSTEXPR int depth = head_dim + pe_dim;
+CONSTEXPR int warp_rows = ceil_div(tile_rows, warps);
 static_assert(tile_keys == warp_size && slice_width % warp_size == 0,
               "lanes are keys in one product and columns in the other");
 

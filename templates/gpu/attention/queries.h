@@ -6,7 +6,7 @@
 #include "gpu/rope.h"
 #include "gpu/work.h"
 
-CONSTANT constexpr bool prepares_queries = has_q_norm || rope_pairs > 0;
+CONSTEXPR bool prepares_queries = has_q_norm || rope_pairs > 0;
 
 // One warp applies both to the query of row `r`, in place.
 template <class Elements>

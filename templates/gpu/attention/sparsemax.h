@@ -5,7 +5,7 @@
 #include "gpu/attention/key_scores.h"
 #include "gpu/attention/sparsemax_search.h"
 
-CONSTANT constexpr int thread_elements = ceil_div(value_dim, threads);
+CONSTEXPR int thread_elements = ceil_div(value_dim, threads);
 static_assert(chunk_rows == tile_heads, "a thread scores all rows at once");
 
 struct Shared {

@@ -6,8 +6,8 @@
 #include "gpu/backward/packed.h"
 #include "gpu/runs.h"
 
-CONSTANT constexpr int chunk_size = 8;
-CONSTANT constexpr int row_lanes = 8;
+CONSTEXPR int chunk_size = 8;
+CONSTEXPR int row_lanes = 8;
 using Chunk = Array<float, chunk_size>;
 
 INLINE float sum_over_row(float x) {

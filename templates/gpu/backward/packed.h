@@ -8,8 +8,8 @@
 
 #include "gpu/backward/item.h"
 
-CONSTANT constexpr int depth = rotary_column + pe_dim;
-CONSTANT constexpr int value_column = depth_slabs * slab_columns;
+CONSTEXPR int depth = rotary_column + pe_dim;
+CONSTEXPR int value_column = depth_slabs * slab_columns;
 
 // Of one query. Its weights are exp(score - offset), and the score's gradient is the weight times (dP - delta).
 struct alignas(8) Statistics {
@@ -19,9 +19,9 @@ struct alignas(8) Statistics {
   float delta;
 };
 
-CONSTANT constexpr float offset_unit = is_plain ? log2_e : 1;
+CONSTEXPR float offset_unit = is_plain ? log2_e : 1;
 // A score below this may hide its key, and an f32 `lse` beside it has lost the sum of the weights.
-CONSTANT constexpr float hiding_score = -1e38f;
+CONSTEXPR float hiding_score = -1e38f;
 
 // One head's rows of one sequence. A slab's rows follow each other. For tensor cores they are swizzled as in shared
 // memory, so that a tile's slab is one plain copy.

@@ -82,7 +82,7 @@ class OwnedRows {
   }
 
  private:
-  static CONSTANT constexpr int pairs = Pairs::thread_rows * Pairs::thread_columns;
+  static CONSTEXPR int pairs = Pairs::thread_rows * Pairs::thread_columns;
 
   template <class Pointer>
   static INLINE Statistics read(Pointer from) {

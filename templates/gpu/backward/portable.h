@@ -6,14 +6,14 @@
 #include "gpu/backward/epilogue.h"
 #include "gpu/backward/pairs.h"
 
-CONSTANT constexpr int slab_quads = 8;
+CONSTEXPR int slab_quads = 8;
 static_assert(slab_columns == 4 * slab_quads && walked_tile <= slab_columns, "a thread has one quad of each slab");
 
 // A thread's columns come in runs.
 template <int columns, int run>
 struct Matrix {
-  static CONSTANT constexpr int thread_rows = rows_of_thread;
-  static CONSTANT constexpr int thread_columns = columns / 8;
+  static CONSTEXPR int thread_rows = rows_of_thread;
+  static CONSTEXPR int thread_columns = columns / 8;
 
   static INLINE int row_of(int i) { return thread_index() / 8 + i * (threads / 8); }
   static INLINE int column_of(int j) { return (j / run * 8 + thread_index() % 8) * run + j % run; }

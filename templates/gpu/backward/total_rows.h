@@ -4,7 +4,7 @@
 
 #include "gpu/backward/outputs.h"
 
-CONSTANT constexpr int row_couples = ceil_div(depth, 2);
+CONSTEXPR int row_couples = ceil_div(depth, 2);
 
 KERNEL(ENTRY_POINT) {
   const Item item(arguments, block_index());
