@@ -17,6 +17,8 @@ SharedLibrary::SharedLibrary(std::string description, const std::vector<std::str
   fail("{} could not be loaded:{}", description_, attempts);
 }
 
+bool SharedLibrary::has(const char* name) const { return dlsym(handle_, name) != nullptr; }
+
 std::filesystem::path SharedLibrary::file_of(const char* name) const {
   Dl_info found{};
   if (dladdr(symbol(name), &found) == 0) fail("cannot tell where {} was loaded from", description_);

@@ -17,7 +17,9 @@ class SharedLibrary {
     return reinterpret_cast<Function*>(symbol(name));
   }
 
-  /// The file that defines one of its functions.
+  /// In it, or in a library that it needs.
+  bool has(const char* name) const;
+  /// The file that defines such a symbol.
   std::filesystem::path file_of(const char* name) const;
 
  private:

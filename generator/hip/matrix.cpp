@@ -22,6 +22,10 @@ constexpr int simds = 4;
 int whole(int value, int step) { return static_cast<int>(round_up(value, step)); }
 int pieces(int value, int step) { return static_cast<int>(ceil_div(value, step)); }
 
+bool flushes_weights(const Problem& problem, const MatrixUnit& unit) {
+  return unit.flushes_subnormals && problem.operand_format() == Format::f16;
+}
+
 /// What follows from a config. Warps that the rows and columns leave over divide the keys.
 struct Blocking {
   Blocking(const Request& request, const Config& config)
@@ -102,8 +106,14 @@ struct Blocking {
 
 std::string MatrixFamily::objection(const Request& request) const {
   if (std::string objection = AttentionFamily::objection(request); !objection.empty()) return objection;
-  if (!architecture_of(request.target).matrix_unit) return "it needs the matrix units of gfx90a, gfx1100 or later";
-  return request.problem.operand_format() == Format::f32 ? "it needs one of q, k and v in 16 bits or fewer" : "";
+  const Problem& problem = request.problem;
+  const std::optional<MatrixUnit>& unit = architecture_of(request.target).matrix_unit;
+  if (!unit) return "it needs the matrix units of gfx90a, gfx1100 or later";
+  if (problem.operand_format() == Format::f32) return "it needs one of q, k and v in 16 bits or fewer";
+  // Only a softmax bounds the weights, so that they can be scaled.
+  if (flushes_weights(problem, *unit) && problem.modes().normalize != Normalize::softmax)
+    return "without a softmax, this GPU's matrix units would lose small weights in f16";
+  return {};
 }
 
 std::vector<Knob> MatrixFamily::knobs(const Request& request) const {
@@ -190,14 +200,13 @@ void MatrixFamily::add_kernel(gpu::Source& source, const Request& request, const
   const Blocking blocking(request, config);
   const MatrixUnit& unit = blocking.unit;
   const Format format = request.problem.operand_format();
-  const bool is_f16 = format == Format::f16;
   source.add(fmt::format("#define MATRIX_PRODUCT(a, b, sums) __builtin_amdgcn_{}(a, b, sums{})\n",
-                         is_f16 ? unit.f16 : unit.bf16, unit.modifiers));
+                         format == Format::f16 ? unit.f16 : unit.bf16, unit.modifiers));
   source.add_format("operand", format);
   source.add_constant("operand_elements", unit.operand_elements);
   source.add_constant("sum_group_stride", unit.group_stride);
   source.add_constant("sum_element_stride", unit.element_stride);
-  source.add_flag("flushes_weights", is_f16 && unit.flushes_subnormals);
+  source.add_flag("flushes_weights", flushes_weights(request.problem, unit));
   source.add_constant("block_rows", blocking.block_rows);
   source.add_constant("key_warps", blocking.key_warps);
   source.add_constant("column_warps", blocking.column_warps);

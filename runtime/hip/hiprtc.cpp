@@ -15,25 +15,37 @@ std::vector<std::string> places_to_look(const std::filesystem::path& folder) {
   return rocm_paths("libhiprtc", {7, 6}, folder);
 }
 
+/// Two shared LLVMs that GCC built get the unique symbols of the first to be loaded, and the second then crashes.
+void require_own_llvm(const SharedLibrary& comgr) {
+  constexpr const char* unique = "_ZZN4llvm10FoldingSetINS_6SDNodeEE17getFoldingSetInfoEvE4Info";
+  if (!comgr.has(unique) || comgr.file_of(unique) == comgr.file_of("LLVMContextCreate")) return;
+  fail(
+      "hiprtc would crash, since {} was loaded before its own LLVM, perhaps by a graphics driver; open the HIP device "
+      "first, or pack the kernels",
+      comgr.file_of(unique).string());
+}
+
+bool knows(const SharedLibrary& comgr, const std::string& architecture) {
+  const auto name_of_isa = comgr.function<int(std::size_t, const char**)>("amd_comgr_get_isa_name");
+  const char* isa = nullptr;
+  for (std::size_t index = 0; name_of_isa(index, &isa) == 0; ++index) {
+    if (isa == "amdgcn-amd-amdhsa--" + architecture) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 Hiprtc::Hiprtc(std::string architecture, const std::filesystem::path& folder)
     : library_("hiprtc (ATTNJIT_HIPRTC may give its path)", places_to_look(folder)),
       architecture_(std::move(architecture)) {
-  require_architecture();
-  version_ = ask_version();
-}
-
-// hiprtc crashes on an architecture that its code object manager lacks, and aborts if that is missing.
-void Hiprtc::require_architecture() const {
+  // hiprtc aborts if its code object manager is missing, and crashes on an architecture that this lacks.
   const std::filesystem::path file = library_.file_of("hiprtcCompileProgram");
   const SharedLibrary comgr("comgr, which hiprtc needs,", rocm_paths("libamd_comgr", {3, 2}, file.parent_path()));
-  const auto name_of_isa = comgr.function<int(std::size_t, const char**)>("amd_comgr_get_isa_name");
-  const char* isa = nullptr;
-  for (std::size_t index = 0; name_of_isa(index, &isa) == 0; ++index) {
-    if (isa == "amdgcn-amd-amdhsa--" + architecture_) return;
-  }
-  unsupported("{} cannot compile for {}, which needs a later ROCm", file.string(), architecture_);
+  if (!knows(comgr, architecture_))
+    unsupported("{} cannot compile for {}, which needs a later ROCm", file.string(), architecture_);
+  require_own_llvm(comgr);
+  version_ = ask_version();
 }
 
 // `hiprtcVersion` gives 9.0 in every release.
@@ -46,7 +58,8 @@ std::string Hiprtc::ask_version() const {
   const std::string log = probe.log();
   const std::size_t start = log.find(": <");
   if (!probe.has_compiled() || start == std::string::npos)
-    fail("hiprtc cannot compile for {}:\n{}", architecture_, log);
+    fail("hiprtc cannot compile for {}: {}", architecture_,
+         log.empty() ? "it needs a $TMPDIR that it can write to" : log);
   return log.substr(start + 3, log.find('>', start) - start - 3);
 }
 

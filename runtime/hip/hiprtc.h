@@ -22,7 +22,6 @@ class Hiprtc {
 
  private:
   std::vector<std::string> options(bool for_bitcode) const;
-  void require_architecture() const;
   std::string ask_version() const;
 
   SharedLibrary library_;

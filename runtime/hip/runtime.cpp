@@ -43,7 +43,13 @@ std::vector<std::string> rocm_paths(std::string_view name, std::initializer_list
   return paths;
 }
 
-Runtime::Runtime() : GpuDriver(Vendor::amd, {"AMD's HIP runtime (ROCm 6 or later)", places_to_look()}) { init(0); }
+Runtime::Runtime() : GpuDriver(Vendor::amd, {"AMD's HIP runtime", places_to_look()}) {
+  init(0);
+  // An earlier hiprtc insists on its built-in header, whose names the skeletons define themselves.
+  constexpr int major = 10'000'000, minor = 100'000;
+  if (const int found = version(); found < 6 * major + 3 * minor)
+    unsupported("the HIP back end needs ROCm 6.3 or later, but this is {}.{}", found / major, found % major / minor);
+}
 
 const Runtime& Runtime::get() {
   // Never destroyed: a host's static objects may hold device memory until it exits.

@@ -11,7 +11,7 @@
 // A row max may lag the true one by so many doublings, so that most tiles need no exchange between lanes.
 constexpr int rescale_threshold = has_max_scores ? 0 : 8;
 // Where the matrix unit flushes subnormal operands, the weights use the rest of f16's range.
-constexpr float weight_scale = flushes_weights && uses_softmax ? 128 : 1;
+constexpr float weight_scale = flushes_weights ? 128 : 1;
 
 // Some of a tile's keys, as a lane sees them.
 struct LaneKeys {

@@ -1,10 +1,12 @@
 // Shows that the HIP emulator fails what is wrong, and runs what only it can.
 
+#include <cstdlib>
+
 #include <doctest/doctest.h>
 
+#include "generator/gpu/skeletons.h"
 #include "runtime/device_state.h"
 #include "runtime/hip/runtime.h"
-#include "tests/gpu/graphs.h"
 #include "tests/runtime/program_bench.h"
 #include "tests/support/subject.h"
 
@@ -66,12 +68,23 @@ TEST_CASE("every barrier of the matrix family is needed, and missed when it is g
 
 TEST_CASE("a grid too long for one launch goes in pieces") {
   const ProgramBench bench(0);
-  // The emulator would take hours over such a grid, so a captured launch is left unreplayed: HIP's limit is checked
-  // anyway.
-  Step step = bench.merge().steps.back();
-  step.grid = (std::int64_t{1} << 33) / step.threads + 1;
-  const Plan plan = bench.plan({step});
-  CHECK_NOTHROW(CapturedGraph([&](void* stream) { bench.launch(plan, stream); }));
+  const std::string source = R"(
+#include "platform.h"
+    struct Arguments { u32* counts; };
+    constexpr int threads = 1024;
+    KERNEL(count) {
+      if (thread_index() == 0) arguments.counts[block_index() / 4194303] = block_index();
+    })";
+  const Step step{.name = "count",
+                  .source = gpu::resolve_includes(source, "hip", ""),
+                  .arguments = {{Argument::Kind::scratch}},
+                  .grid = 2 * 4194303 + 1,
+                  .threads = 1024};
+  setenv("ATTNJIT_EMULATE_BLOCKS", "2", 1);
+  bench.launch(bench.plan({step}));
+  unsetenv("ATTNJIT_EMULATE_BLOCKS");
+  const Words last_blocks = bench.read_workspace();
+  CHECK(Words(last_blocks.begin(), last_blocks.begin() + 4) == Words{1, 4194304, 8388606, ProgramBench::untouched});
 }
 
 TEST_CASE("a failure is not left for the caller to find") {

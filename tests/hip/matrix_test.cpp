@@ -95,6 +95,8 @@ TEST_CASE("many weights below f16's normal range still count, although gfx90a fl
       make("dtype = f16\nscore = -10.3972 * min(k, 1)", "q_len=1,kv_len=2048,heads=1,head_dim=16", Lengths::equal);
   fill(workload.inputs.at("v"), [](std::int64_t) { return 1; });
   CHECK(mismatch(workload, {.family = "matrix", .config = "split=0,tile_q=16,warps=1,tile_k=32"}) == "");
+  CHECK(mismatch(make("dtype = f16\nnormalize = none\nscore = sigmoid(s - 10)",
+                      "q_len=1,kv_len=300,heads=1,head_dim=16")) == "");
 }
 
 TEST_CASE("a scale that is NaN reaches the output, whatever its payload") {

@@ -35,9 +35,11 @@ def check(x):
 
 @pytest.fixture
 def run(tmp_path):
-    def call(*command, status=0, **variables):
+    def call(*command, status=0, given=None, **variables):
         environment = {**os.environ, "ATTNJIT_CACHE": str(tmp_path / "cache"), **variables}
-        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            command, input=given, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+        )
         assert done.returncode == status, done.stderr
         return done
 
@@ -60,7 +62,7 @@ def test_a_later_clang_than_hiprtcs_compiles_them(attnjit, run, tmp_path, archit
     """It stands for ROCm 7's, which is stricter."""
     if not shutil.which("clang++"):
         pytest.skip("it needs clang")
-    attnjit("emit", "paged", "-Ddtype=bf16", *options, "--target", f"hip:{architecture}", "-o", "out")
+    attnjit("emit", "t5", "-Ddtype=bf16", *options, "--target", f"hip:{architecture}", "-o", "out")
     flags = [
         "-x",
         "hip",
@@ -80,6 +82,12 @@ def test_a_gpu_of_an_unknown_architecture_is_never_the_default(run, emulated_hip
     assert [(each["id"], each["architecture"]) for each in listed if "hip" in each["id"]] == [("hip:1", "gfx942")]
     assert "gfx942" in run(PROGRAM, "explain", *TINY, **gpus).stdout
     assert "'gfx803'" in run(PROGRAM, "check", *TINY, "--device", "hip:0", status=1, **gpus).stderr
+
+
+def test_nor_is_a_gpu_whose_rocm_is_too_old(run, emulated_hip):
+    old = emulated_hip("gfx942") | {"ATTNJIT_EMULATE_VERSION": "60241134"}
+    assert "hip" not in run(PROGRAM, "devices", **old).stdout
+    assert "6.3 or later, but this is 6.2" in run(PROGRAM, "check", *TINY, "--device", "hip", status=1, **old).stderr
 
 
 def test_a_gpu_that_is_newer_than_hiprtc_is_refused(run, emulated_hip):
@@ -124,6 +132,20 @@ def test_the_runtime_in_pytorchs_wheel_is_taken_and_a_second_refused(run, emulat
     assert "gfx942" in run(sys.executable, "-m", "attnjit", "devices", ATTNJIT_EMULATE="gfx942").stdout
     both = f"ctypes.CDLL('{hip_emulator}'), ctypes.CDLL('{bundled}')\nupload('hip:0')"
     assert "several HIP runtimes" in run(sys.executable, "-c", ARRAYS + both, status=1, **gpu).stderr
+
+
+def test_a_vulkan_drivers_llvm_never_crashes_hiprtc(run, emulated_hip):
+    gpu = emulated_hip("gfx1100")
+    if "llvmpipe" not in run(PROGRAM, "devices").stdout:
+        pytest.skip("it needs Mesa's software Vulkan")
+
+    def replies(*commands):
+        lines = "".join(json.dumps({"arguments": command}) + "\n" for command in commands)
+        return run(PROGRAM, "batch", given=lines, **gpu)
+
+    on_hip = ["check", *TINY, "--device", "hip"]
+    assert "was loaded before its own LLVM" in replies(["explain", *TINY, "--device", "webgpu"], on_hip).stderr
+    assert replies(["devices"], on_hip).stdout.count('"status":0') == 2
 
 
 def test_amds_own_runtime_has_every_entry_point(run, emulated_hip):

@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 
 #include "runtime/hip/runtime.h"
+#include "support/text.h"
 #include "tests/emulator/hip/state.h"
 
 namespace attnjit::hip_emulator {
@@ -51,7 +52,8 @@ int hipInit(unsigned /*flags*/) {
   return Runtime::serve([](Runtime&) {});
 }
 int hipDriverGetVersion(int* version) {
-  return Runtime::serve([&](Runtime&) { *version = 70000000; });
+  return Runtime::serve(
+      [&](Runtime&) { *version = std::stoi(environment("ATTNJIT_EMULATE_VERSION").value_or("70000000")); });
 }
 int hipGetLastError() { return std::exchange(Runtime::thread().last_error, success); }
 const char* hipGetErrorName(int /*status*/) { return "an error of the emulator"; }
@@ -160,6 +162,7 @@ int hipModuleLaunchKernel(const Module* function, unsigned grid_x, unsigned grid
         std::uint64_t{grid_x} * threads > UINT32_MAX) {
       throw Refusal(invalid_configuration, "the kernel or HIP allows no such grid or block");
     }
+    if (const auto most = environment("ATTNJIT_EMULATE_BLOCKS")) grid_x = std::min<unsigned>(grid_x, std::stoi(*most));
     Dispatch dispatch = {&kernel, &runtime.gpu(function->device), {grid_x, grid_y, grid_z}, threads, shared_bytes, {}};
     for (const auto& [offset, bytes] : kernel.parameters) {
       dispatch.parameters.resize((offset + bytes + 7) / 8);

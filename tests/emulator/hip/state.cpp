@@ -1,6 +1,9 @@
 #include "tests/emulator/hip/state.h"
 
 #include <algorithm>
+#include <filesystem>
+
+#include <dlfcn.h>
 
 #include "support/text.h"
 
@@ -10,6 +13,9 @@ Runtime::Runtime() {
   for (const std::string& name : split(environment("ATTNJIT_EMULATE").value_or(""), ',')) {
     if (name.starts_with("gfx")) gpus_.push_back({name});
   }
+  // As the real one does, and so before a Vulkan driver can bring another LLVM.
+  if (const auto hiprtc = environment("ATTNJIT_HIPRTC"))
+    dlopen(std::filesystem::path(*hiprtc).replace_filename("libamd_comgr.so").c_str(), RTLD_LAZY);
 }
 
 int Runtime::serve(const std::function<void(Runtime&)>& body) {
