@@ -22,8 +22,8 @@ def on_gpu(shape, dtype):  # The emulator's memory is the host's, and starts as 
     hip.hipThreadExchangeStreamCaptureMode(ctypes.byref(mode := ctypes.c_int(2)))  # Relaxed, as PyTorch allocates.
     assert hip.hipMalloc(ctypes.byref(memory), ctypes.c_size_t(size + 1)) == 0
     hip.hipThreadExchangeStreamCaptureMode(ctypes.byref(mode))
-    storage = torch.frombuffer((ctypes.c_char * (size + 1)).from_address(memory.value), dtype=torch.uint8).untyped_storage()
-    return torch.empty(0, dtype=dtype).set_(storage, 0, shape)
+    raw = torch.frombuffer((ctypes.c_char * (size + 1)).from_address(memory.value), dtype=torch.uint8)
+    return torch.empty(0, dtype=dtype).set_(raw.untyped_storage(), 0, shape)
 
 def as_rocm(tensor):
     capsule = torch.utils.dlpack.to_dlpack(tensor)

@@ -20,7 +20,7 @@ struct alignas(32) Operands {
   }
   template <class T>
   void give(const T& result) {
-    std::memcpy(slots[0].data(), &result, sizeof result);
+    std::memcpy(slots[0].data(), static_cast<const void*>(&result), sizeof result);
   }
 
   std::array<std::array<std::byte, bytes>, 6> slots;
