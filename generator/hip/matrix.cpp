@@ -99,7 +99,7 @@ struct Blocking {
   int key_warps = std::max(warps / column_warps / row_warps, 1);
   int row_blocks = block_rows / block_side / row_warps;
   int warp_keys = tile_keys / key_warps;
-  int warp_columns = value_slab * pieces(geometry.value_dim, value_slab* column_warps);
+  int warp_columns = value_slab * pieces(pieces(geometry.value_dim, value_slab), column_warps);
 };
 
 }  // namespace

@@ -1,7 +1,7 @@
 // Attention on WMMA or MFMA. It computes Sᵀ = K·Qᵀ and Oᵀ = Vᵀ·Pᵀ, so that a lane keeps one query, and its weights are
 // operand B as they stand. The warps of a block divide three things among them: the query rows; the keys of a tile, so
 // that the few rows of decoding still occupy several warps; and the columns of a V too wide for one warp's registers.
-// Needs: block_rows, head_dim, is_paged, key_warps, pe_dim, slice_columns, stages, tile_keys, value_dim.
+// Needs: block_rows, column_warps, head_dim, is_paged, key_warps, pe_dim, slice_columns, stages, tile_keys, value_dim.
 
 #include "gpu/attention/epilogue.h"
 #include "gpu/block.h"
@@ -14,9 +14,10 @@ constexpr int row_blocks = block_rows / row_warps / 16;  // These are a warp's s
 constexpr int warp_keys = tile_keys / key_warps;
 constexpr int key_spans = warp_keys / span;
 // Column warps interleave within every slice, so that each has work in all of them.
-constexpr int value_slabs = ceil_div(value_dim, value_slab* column_warps);
+constexpr int slab_step = value_slab * column_warps;
+constexpr int value_slabs = ceil_div(value_dim, slab_step);
 static_assert(row_blocks * row_warps * 16 == block_rows && key_spans * span * key_warps == tile_keys &&
-              tile_rows <= block_rows && slice_columns % (value_slab * column_warps) == 0);
+              tile_rows <= block_rows && slice_columns % slab_step == 0);
 
 struct Shared {
   union {
@@ -93,7 +94,7 @@ class WarpAttention {
   INLINE int first_row() const { return warp_ / (key_warps * column_warps) % row_warps * row_blocks * 16; }
   INLINE int first_key() const { return key_warp() * warp_keys; }
   INLINE int row_of(int m) const { return first_row() + 16 * m + pinned_lane() % 16; }
-  INLINE int column_of(int slab) const { return value_slab * (slab * column_warps + column_warp()); }
+  INLINE int column_of(int slab) const { return slab * slab_step + column_warp() * value_slab; }
 
   template <class Keys>
   INLINE void multiply_keys(const KeySlot& slot, Sums (&products)[row_blocks][warp_keys / 16]) const {
@@ -128,15 +129,14 @@ class WarpAttention {
 
   template <class Values>
   INLINE void multiply_values(const ValueSlot& slot, const Fragment (&weights)[row_blocks][key_spans]) {
-    constexpr int step = value_slab * column_warps;
-    constexpr int blocks = 2 * ceil_div(Values::width, step);
+    constexpr int blocks = 2 * ceil_div(Values::width, slab_step);
     const auto sums = [&](int m, int block) -> Sums& {
-      return outputs_[m][Values::first / step + block / 2][block % 2];
+      return outputs_[m][Values::first / slab_step + block / 2][block % 2];
     };
     const auto read = [&](int i) {
       // Beyond the last slab, a warp's sums are never written, and it repeats the first.
       const int column = column_of(i % blocks / 2);
-      const int first = Values::width % step == 0 || column < Values::width ? column : 0;
+      const int first = Values::width % slab_step == 0 || column < Values::width ? column : 0;
       return slot.fragment(first / 16 + i % 2, first_key() / span + i / blocks);
     };
     for_each_fragment<key_spans * blocks>(read, [&](int i, const Fragment& values) {
@@ -175,9 +175,8 @@ KERNEL(matrix) {
   for (;; block_barrier()) {
     item.advance(reread(arguments));
     if (item.is_idle()) return;
-    CONSTANT Arguments& anew = reread(arguments);
-    SlicePipeline pipeline(anew, item, shared.slots, shared.keys);
-    WarpAttention warp(anew, item, shared);
+    SlicePipeline pipeline(reread(arguments), item, shared.slots, shared.keys);
+    WarpAttention warp(arguments, item, shared);
     while (pipeline.tile().exists()) warp.attend(pipeline);
     if constexpr (key_warps > 1) warp.join_key_warps();
     warp.write(reread(arguments));

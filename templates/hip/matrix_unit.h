@@ -21,7 +21,7 @@ using Sums = vec<float, lane_sums>;  // A lane's part of a column of a 16 x 16 b
 INLINE u32 lane_group() { return u32(lane_index()) / 16; }
 // The lane's row of A, and its column of B and of the sums.
 INLINE u32 lane_line() { return u32(lane_index()) % 16; }
-// For both outside the main loop, during which nothing that follows from them should hold a register.
+// `lane_index` for a prologue or epilogue: nothing that follows from it holds a register during the main loop.
 INLINE u32 pinned_lane() { return pinned(thread_index()) % u32(warp_size); }
 INLINE u32 row_of_sum(u32 group, u32 element) { return group * sum_group_stride + element * sum_element_stride; }
 

@@ -68,6 +68,12 @@ TEST_CASE("warps divide the rows, the keys and the columns") {
          {spec, shape, "tile_q=128,warps=8,tile_k=32,part_keys=64"}});
 }
 
+TEST_CASE("a mask on a grid takes a token order, holes included") {
+  const std::string spec = "dtype = f16\nmask = abs(q // 20 - k // 20) <= 2 and abs(q % 20 - k % 20) <= 2";
+  check({{spec, "q_len=390,kv_len=390,heads=2,kv_heads=1,head_dim=16", "box_0=8"},
+         {spec + "\nkv_layout = paged", "batch=2,q_len=150,kv_len=390,heads=1,head_dim=16", "box_0=4"}});
+}
+
 TEST_CASE("wide heads, and those that end within a chunk, a span or a slab") {
   const std::string shape = "batch=2,q_len=3,kv_len=100,heads=6,kv_heads=1,";
   check({{"dtype = f16\npe_dim = 64\nvalue = k\nkv_layout = paged", shape + "head_dim=512"},
