@@ -53,7 +53,7 @@ void check_balance(int batch, int head_tiles, Lengths lengths) {
   target.workers = multiprocessors;
   gpu::AttentionSteps steps(platform(), {runner.request().problem, target, Phase::decode},
                             Config::parse("split=1,part_keys=0"),
-                            {.rows = {1, 1}, .tile_keys = tile_keys, .threads = 32});
+                            {.rows = {1, 1}, .tile_keys = tile_keys, .threads = platform().warp_size});
   const Size counts = steps.context().program.reserve(4 * multiprocessors);
   Program program = steps.finish("count_tiles", [&](gpu::Source& source) {
     source.add_memory("counts", counts);
