@@ -150,7 +150,7 @@ def place_of(leader: Tensor, deterministic: bool = False) -> tuple[Device, int]:
     """The device and its current stream."""
     if leader.is_cpu:
         return open_device("cpu", torch.get_num_threads(), _gomp_parallel()), 0
-    if leader.is_cuda:  # So a ROCm build calls AMD's GPUs too.
+    if leader.is_cuda:  # A ROCm build of PyTorch names AMD's GPUs "cuda".
         ordinal = leader.get_device()
         name = f"{'hip' if torch.version.hip else 'cuda'}:{ordinal}"
         return open_device(name, deterministic=deterministic), torch._C._cuda_getCurrentRawStream(ordinal)

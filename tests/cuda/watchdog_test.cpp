@@ -66,7 +66,7 @@ TEST_CASE("the emulator finds the races that the backward pass guards against") 
     MESSAGE("skipped: a GPU need not show them");
     return;
   }
-  const std::string terms = "constexpr int pair_terms = 1;";
+  const std::string terms = "CONSTEXPR int pair_terms = 1;";
   // One buffer for the fused sweep's dS, and plain adds to a tensor's gradient.
   CHECK(has_trapped(backward_outcome("", "slot_ ^= 1;", "")));
   CHECK(has_trapped(backward_outcome("tensor t: float[9]\nscore = s + t[q - k]", terms,

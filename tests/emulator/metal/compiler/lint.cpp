@@ -111,7 +111,7 @@ class Linter {
   }
 
   bool is_unplaced_variable(std::size_t i) const {
-    while (!at(i).is("( = ; { constant CONSTANT operator")) ++i;
+    while (!at(i).is("( = ; { constant CONSTANT CONSTEXPR operator")) ++i;
     return at(i).is("= ; {") && at(i - 1).text != "]";  // A built-in variable has an attribute.
   }
 
