@@ -4,6 +4,7 @@
 #include "generator/cuda/families.h"
 #include "generator/cuda/tensor_cores.h"
 #include "generator/gpu/attention.h"
+#include "generator/gpu/warp_tiling.h"
 #include "generator/kernel/order_knobs.h"
 #include "support/arithmetic.h"
 #include "support/errors.h"
@@ -15,29 +16,21 @@ constexpr int block_side = 16;  ///< Of the matrices that a warp multiplies.
 constexpr int registers_per_multiprocessor = 65536;
 constexpr int most_registers = 255;
 
-int whole(int value, int step) { return static_cast<int>(round_up(value, step)); }
-
-/// What follows from a config. Warps that the rows and columns leave over divide the keys.
-struct Blocking {
+/// What follows from a config.
+struct Blocking : gpu::WarpTiling {
   Blocking(const Request& request, const Config& config)
-      : geometry(request.problem.geometry),
-        block_rows(config["tile_q"]),
-        tile_keys(config["tile_k"]),
-        warps(config["warps"]),
-        column_warps(config["column_warps"]),
+      : WarpTiling(config, block_side),
+        geometry(request.problem.geometry),
         stages(config["stages"]),
         occupancy(config["occupancy"]),
         holds_queries(config["q_in_registers"] != 0),
         value_is_key(request.problem.modes().value_is_key),
         rows(row_tile(request.problem, geometry.group(), block_rows)),
-        depth(whole(geometry.head_dim + geometry.pe_dim, block_side)),
-        key_slice(std::min(whole(depth, slab_columns), value_is_key ? int32_max : config["k_slice"])),
-        value_slice(std::min(whole(geometry.value_dim, slab_columns), config["v_slice"])),
-        row_warps(std::max(std::min(warps / column_warps, block_rows / block_side), 1)),
-        key_warps(std::max(warps / column_warps / row_warps, 1)),
-        row_blocks(block_rows / block_side / row_warps),
+        depth(round_up<int>(geometry.head_dim + geometry.pe_dim, block_side)),
+        key_slice(std::min(round_up<int>(depth, slab_columns), value_is_key ? int32_max : config["k_slice"])),
+        value_slice(std::min(round_up<int>(geometry.value_dim, slab_columns), config["v_slice"])),
         key_blocks(tile_keys / block_side / key_warps),
-        column_blocks(static_cast<int>(ceil_div(geometry.value_dim, block_side * column_warps))),
+        column_blocks(ceil_div<int>(geometry.value_dim, block_side * column_warps)),
         raw(config.values().contains("raw") && config["raw"] != 0 ? foldable_scales(request.problem) : FoldedScales()),
         staging(request, config, {rows, tile_keys, row_blocks * block_side, key_blocks * block_side, warps}, raw),
         key_pitch(pitch_of(raw.keys, request.problem.k_format, key_slice)),
@@ -55,7 +48,8 @@ struct Blocking {
 
   int shared_bytes() const {
     const int joining = (warps - warps / key_warps) * 32 * 2 * row_blocks * (2 + 4 * column_blocks) * 4;
-    return std::max(2 * block_rows * whole(depth, slab_columns) + stages * slot_bytes() + staging.bytes(), joining);
+    return std::max(2 * block_rows * round_up<int>(depth, slab_columns) + stages * slot_bytes() + staging.bytes(),
+                    joining);
   }
 
   /// Those that hold matrices.
@@ -67,11 +61,11 @@ struct Blocking {
   }
 
   Geometry geometry;
-  int block_rows, tile_keys, warps, column_warps, stages, occupancy;
+  int stages, occupancy;
   bool holds_queries, value_is_key;
   RowTile rows;
   int depth, key_slice, value_slice;
-  int row_warps, key_warps, row_blocks, key_blocks, column_blocks;
+  int key_blocks, column_blocks;
   FoldedScales raw;  ///< The caches that are copied as they are stored, and converted in registers.
   Staging staging;
   int key_pitch, value_pitch;
@@ -90,7 +84,7 @@ struct HookSurvey {
 
 /// Slice widths that differ for a row of `columns`, widest first.
 std::vector<int> slice_widths(int columns) {
-  std::vector<int> widths = {whole(columns, slab_columns)};
+  std::vector<int> widths = {round_up<int>(columns, slab_columns)};
   for (const int narrower : {256, 128}) {
     if (narrower < widths.front()) widths.push_back(narrower);
   }

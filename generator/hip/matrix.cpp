@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "generator/gpu/hooks.h"
+#include "generator/gpu/warp_tiling.h"
 #include "generator/hip/architectures.h"
 #include "generator/kernel/order_knobs.h"
 #include "support/arithmetic.h"
@@ -19,35 +20,30 @@ constexpr int most_registers = 256;
 constexpr int most_threads = 512;
 constexpr int simds = 4;
 
-int whole(int value, int step) { return static_cast<int>(round_up(value, step)); }
-int pieces(int value, int step) { return static_cast<int>(ceil_div(value, step)); }
-
 bool flushes_weights(const Problem& problem, const MatrixUnit& unit) {
   return unit.flushes_subnormals && problem.operand_format() == Format::f16;
 }
 
-/// What follows from a config. Warps that the rows and columns leave over divide the keys.
-struct Blocking {
+/// What follows from a config.
+struct Blocking : gpu::WarpTiling {
   Blocking(const Request& request, const Config& config)
-      : problem(request.problem),
+      : WarpTiling(config, block_side),
+        problem(request.problem),
         geometry(problem.geometry),
         architecture(architecture_of(request.target)),
         unit(architecture.matrix_unit.value_or(MatrixUnit{})),
-        block_rows(config["tile_q"]),
-        tile_keys(config["tile_k"]),
-        warps(config["warps"]),
-        column_warps(config["column_warps"]),
         slice(config["slice"]),
         stages(config["stages"]),
         holds_queries(config["q_in_registers"] != 0) {}
 
   int threads() const { return lanes * warps; }
   int slices() const {
-    return pieces(geometry.head_dim, slice) + pieces(geometry.pe_dim, slice) + pieces(geometry.value_dim, slice);
+    return ceil_div<int>(geometry.head_dim, slice) + ceil_div<int>(geometry.pe_dim, slice) +
+           ceil_div<int>(geometry.value_dim, slice);
   }
-  int key_width() const { return std::min(slice, whole(std::max(geometry.head_dim, geometry.pe_dim), span)); }
-  int value_width() const { return std::min(slice, whole(geometry.value_dim, value_slab)); }
-  int slabs() const { return pieces(std::max(key_width(), value_width()), loaded_slab); }
+  int key_width() const { return std::min(slice, round_up<int>(std::max(geometry.head_dim, geometry.pe_dim), span)); }
+  int value_width() const { return std::min(slice, round_up<int>(geometry.value_dim, value_slab)); }
+  int slabs() const { return ceil_div<int>(std::max(key_width(), value_width()), loaded_slab); }
 
   /// The consecutive keys that a thread loads. The more there are, the wider are its stores of Vᵀ.
   int run() const {
@@ -56,14 +52,16 @@ struct Blocking {
                     std::clamp(static_cast<int>(std::bit_floor(static_cast<unsigned>(of_slab * slabs()))), 2, 4));
   }
   /// The chunks of eight elements that a thread has in flight.
-  int fetched_chunks() const { return run() * pieces(slabs(), std::max(threads() * run() / (8 * tile_keys), 1)); }
+  int fetched_chunks() const {
+    return run() * ceil_div<int>(slabs(), std::max(threads() * run() / (8 * tile_keys), 1));
+  }
 
   int shared_bytes() const {
     const int padding = span / 2;
     const int slot = 2 * std::max(tile_keys * (key_width() + padding), value_width() * (tile_keys + padding));
     const int joining = key_warps > 1 ? 4 * warps * block_side * value_slab : 0;
     const int preparing = 4 * warps * (geometry.head_dim + geometry.pe_dim);
-    return whole(std::max({stages * slot, joining, preparing}), 16) + 4 * tile_keys +
+    return round_up<int>(std::max({stages * slot, joining, preparing}), 16) + 4 * tile_keys +
            (holds_queries ? 16 : 2 * block_rows * depth);
   }
 
@@ -89,17 +87,14 @@ struct Blocking {
   const Geometry& geometry;
   const Architecture& architecture;
   MatrixUnit unit;
-  int block_rows, tile_keys, warps, column_warps, slice, stages;
+  int slice, stages;
   bool holds_queries;
   int lanes = architecture.warp_size;
   int span = lanes / 2;  ///< See templates/hip/matrix_unit.h.
   RowTile rows = row_tile(problem, block_rows);
-  int depth = whole(geometry.head_dim, span) + whole(geometry.pe_dim, span);
-  int row_warps = std::max(std::min(warps / column_warps, block_rows / block_side), 1);
-  int key_warps = std::max(warps / column_warps / row_warps, 1);
-  int row_blocks = block_rows / block_side / row_warps;
+  int depth = round_up<int>(geometry.head_dim, span) + round_up<int>(geometry.pe_dim, span);
   int warp_keys = tile_keys / key_warps;
-  int warp_columns = value_slab * pieces(pieces(geometry.value_dim, value_slab), column_warps);
+  int warp_columns = value_slab * ceil_div<int>(ceil_div<int>(geometry.value_dim, value_slab), column_warps);
 };
 
 }  // namespace
@@ -144,10 +139,8 @@ std::vector<Knob> MatrixFamily::knobs(const Request& request) const {
 }
 
 std::string MatrixFamily::config_objection(const Request& request, const Config& config) const {
-  for (const char* knob : {"tile_q", "tile_k", "warps", "column_warps", "slice"}) {
-    if (!std::has_single_bit(static_cast<unsigned>(config[knob])))
-      return fmt::format("{} must be a power of two", knob);
-  }
+  std::string uneven = power_of_two_objection(config, {"tile_q", "tile_k", "warps", "column_warps", "slice"});
+  if (!uneven.empty()) return uneven;
   const Blocking blocking(request, config);
   if (blocking.column_warps > blocking.warps || blocking.column_warps * value_slab > blocking.slice)
     return "column_warps must divide the warps, and leave each 32 columns of a slice";

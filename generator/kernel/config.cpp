@@ -1,5 +1,7 @@
 #include "generator/kernel/config.h"
 
+#include <bit>
+
 #include "support/arithmetic.h"
 #include "support/errors.h"
 #include "support/text.h"
@@ -25,6 +27,14 @@ int Config::operator[](std::string_view knob) const {
   const auto found = values_.find(knob);
   if (found == values_.end()) fail("internal: the config has no '{}'", knob);
   return found->second;
+}
+
+std::string power_of_two_objection(const Config& config, std::initializer_list<std::string_view> knobs) {
+  for (const std::string_view knob : knobs) {
+    if (!std::has_single_bit(static_cast<unsigned>(config[knob])))
+      return fmt::format("{} must be a power of two", knob);
+  }
+  return {};
 }
 
 }  // namespace attnjit

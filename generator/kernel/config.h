@@ -1,5 +1,6 @@
 #pragma once
 
+#include <initializer_list>
 #include <map>
 #include <string>
 #include <string_view>
@@ -23,6 +24,9 @@ class Config {
  private:
   std::map<std::string, int, std::less<>> values_;
 };
+
+/// Names the first of the knobs that is no power of two, or is empty.
+std::string power_of_two_objection(const Config& config, std::initializer_list<std::string_view> knobs);
 
 struct Knob {
   std::string name;

@@ -276,7 +276,7 @@ class StreamingFamily final : public AttentionFamily<Streams, StreamingAlgorithm
   }
 
   std::string config_objection(const Request& /*request*/, const Config& config) const override {
-    return std::has_single_bit(static_cast<unsigned>(config["run"])) ? "" : "run must be a power of two";
+    return power_of_two_objection(config, {"run"});
   }
 
   /// Cycles for one row and one key.

@@ -1,7 +1,6 @@
 #include "generator/gpu/backward/family.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "generator/gpu/summaries.h"
 #include "support/errors.h"
@@ -24,10 +23,8 @@ std::vector<Sweep> BackwardFamily::wanted_sweeps(const Request& request, const C
 
 // A tuning record and a self-check serve any choice of dQ, dK and dV, so a config must have room for them all.
 std::string BackwardFamily::config_objection(const Request& request, const Config& config) const {
-  for (const char* knob : {"tile_k", "walk_q", "tile_q", "walk_k"}) {
-    if (!std::has_single_bit(static_cast<unsigned>(config[knob])))
-      return fmt::format("{} must be a power of two", knob);
-  }
+  std::string uneven = power_of_two_objection(config, {"tile_k", "walk_q", "tile_q", "walk_k"});
+  if (!uneven.empty()) return uneven;
   Needs all = request.analysis<BackwardSurvey>().needs;
   all.grad_q = all.grad_k = all.grad_v = true;
   std::vector<Sweep> sweeps = list_sweeps(request, config, packing(request.problem), all);

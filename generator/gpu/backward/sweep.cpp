@@ -10,8 +10,6 @@ namespace {
 
 constexpr int chunk_columns = 8;
 
-int whole(int columns, int step) { return static_cast<int>(round_up(columns, step)); }
-
 bool is_grid(Expr node) {
   const auto varies = [](Expr index) { return index.depends_on(uses(Var::q_idx, Var::k_idx)); };
   return node->op == Op::load && std::ranges::count_if(node->args, varies) > 1;
@@ -27,11 +25,11 @@ Packing::Packing(const Geometry& geometry, Format stored, int slab, bool is_swiz
     : format(stored),
       slab_columns(slab),
       swizzles(is_swizzled),
-      rotary_column(whole(geometry.head_dim, chunk_columns)),
+      rotary_column(round_up<int>(geometry.head_dim, chunk_columns)),
       depth(rotary_column + geometry.pe_dim),
       value_dim(geometry.value_dim),
-      depth_slabs(whole(depth, slab) / slab),
-      value_slabs(whole(value_dim, slab) / slab) {}
+      depth_slabs(round_up<int>(depth, slab) / slab),
+      value_slabs(round_up<int>(value_dim, slab) / slab) {}
 
 Packing Packing::exact(const Problem& problem) {
   const Formulas& formulas = problem.definition->formulas;
@@ -59,12 +57,13 @@ int Sweep::strip_bytes(int threads) const {
 }
 
 int Sweep::summed_columns(int step) const {
-  return (sums_products ? whole(packing.depth, step) : 0) + (sums_values ? whole(packing.value_dim, step) : 0);
+  return (sums_products ? round_up<int>(packing.depth, step) : 0) +
+         (sums_values ? round_up<int>(packing.value_dim, step) : 0);
 }
 
 int Sweep::multiplied_columns(int step) const {
-  return whole(packing.depth, step) * (adds_queries ? 2 : 1) + (differentiates() ? whole(packing.value_dim, step) : 0) +
-         summed_columns(step);
+  return round_up<int>(packing.depth, step) * (adds_queries ? 2 : 1) +
+         (differentiates() ? round_up<int>(packing.value_dim, step) : 0) + summed_columns(step);
 }
 
 std::vector<Sweep> list_sweeps(const Request& request, const Config& config, const Packing& packing,
