@@ -1,7 +1,6 @@
 // What CUDA and HIP both promise, on the device, real or emulated, in $ATTNJIT_TEST_DEVICE.
 
-#include <algorithm>
-
+#include "tests/gpu/fixed_splits.h"
 #include "tests/gpu/graphs.h"
 
 namespace attnjit::test {
@@ -23,20 +22,7 @@ TEST_CASE("making and dropping a plan, or dropping a buffer, leaves a capture in
   });
 }
 
-TEST_CASE("with fixed split-KV boundaries, the rest of the batch cannot change a bit") {
-  const Workload workload = make("dtype = f16\nkv_layout = paged",
-                                 "batch=2,q_len=1,kv_len=2000,heads=2,kv_heads=1,head_dim=32", Lengths::equal);
-  Runner runner(device(), workload);
-  const Plan plan = runner.plan({.config = "part_keys=256"});
-  const HostTensor beside_long = runner.run(plan).at("out").clone();
-  workload.inputs.at("kv_lens").set(1, 5);
-  upload(runner, workload, "kv_lens");
-  const HostTensors& outputs = runner.run(plan);
-  const std::size_t half = beside_long.bytes().size() / 2;
-  CHECK(std::ranges::equal(outputs.at("out").bytes().first(half), beside_long.bytes().first(half)));
-  const HostBinding host(workload);
-  CHECK(Verifier(host).check(outputs).failure == "");
-}
+TEST_CASE("with fixed split-KV boundaries, the rest of the batch cannot change a bit") { check_fixed_splits(2000); }
 
 TEST_CASE("evicting the caches leaves the tensors alone") {
   const Workload workload = make("dtype = f32", "q_len=1,kv_len=9,heads=1,head_dim=8");

@@ -1,13 +1,12 @@
 // Shows that the HIP emulator fails what is wrong, and runs what only it can.
 
-#include <cstdlib>
-
 #include <doctest/doctest.h>
 
 #include "generator/gpu/skeletons.h"
 #include "runtime/device_state.h"
 #include "runtime/hip/runtime.h"
 #include "tests/runtime/program_bench.h"
+#include "tests/support/setting.h"
 #include "tests/support/subject.h"
 
 namespace attnjit::test {
@@ -80,9 +79,8 @@ TEST_CASE("a grid too long for one launch goes in pieces") {
                   .arguments = {{Argument::Kind::scratch}},
                   .grid = 2 * 4194303 + 1,
                   .threads = 1024};
-  setenv("ATTNJIT_EMULATE_BLOCKS", "2", 1);
+  const Setting first_blocks("ATTNJIT_EMULATE_BLOCKS", "2");
   bench.launch(bench.plan({step}));
-  unsetenv("ATTNJIT_EMULATE_BLOCKS");
   const Words last_blocks = bench.read_workspace();
   CHECK(Words(last_blocks.begin(), last_blocks.begin() + 4) == Words{1, 4194304, 8388606, ProgramBench::untouched});
 }

@@ -1,28 +1,16 @@
 // Shows that the emulator fails what is wrong, and runs the kernels in the ways that only it can.
 
 #include <algorithm>
-#include <cstdlib>
 
 #include <doctest/doctest.h>
 
 #include "support/errors.h"
 #include "tests/support/helpers.h"
+#include "tests/support/setting.h"
 #include "tests/support/subject.h"
 
 namespace attnjit::test {
 namespace {
-
-/// Sets one of the emulator's variables while it lives.
-class Setting {
- public:
-  Setting(const char* name, const char* value) : name_(name) { setenv(name, value, 1); }
-  Setting(const Setting&) = delete;
-  Setting& operator=(const Setting&) = delete;
-  ~Setting() { unsetenv(name_); }
-
- private:
-  const char* name_;
-};
 
 Workload small(const std::string& settings = "") {
   return make("dtype = bf16\nmask = k <= q\n" + settings, "q_len=20,kv_len=70,heads=2,kv_heads=1,head_dim=64",

@@ -1,16 +1,14 @@
 // What tests/kernels/kernels_test.cpp does not reach of Metal's families. It needs a device, real or emulated.
 
-#include <algorithm>
-
 #include <doctest/doctest.h>
 
 #include "generator/candidates.h"
 #include "generator/metal/target.h"
 #include "runtime/device_state.h"
 #include "support/errors.h"
+#include "tests/gpu/fixed_splits.h"
 #include "tests/support/helpers.h"
 #include "tuner/runner.h"
-#include "tuner/verifier.h"
 
 namespace attnjit::test {
 namespace {
@@ -73,23 +71,7 @@ TEST_CASE("the largest heads fit in threadgroup memory") {
     CHECK(find_candidate({problem, target, phase}, "portable", "").family != nullptr);
 }
 
-TEST_CASE("with fixed split-KV boundaries, the rest of the batch cannot change a bit") {
-  const Workload workload = make("dtype = f16\nkv_layout = paged",
-                                 "batch=2,q_len=1,kv_len=1500,heads=2,kv_heads=1,head_dim=32", Lengths::equal);
-  Runner runner(device(), workload);
-  const Plan plan = runner.plan({.config = "part_keys=256"});
-  const HostTensor beside_long = runner.run(plan).at("out").clone();
-  const HostTensor& lengths = workload.inputs.at("kv_lens");
-  lengths.set(1, 5);
-  device().upload(runner.tensors().find("kv_lens")->data, lengths.bytes().data(), lengths.bytes().size());
-  device().state()->backend->evict_caches();
-  const HostTensors& outputs = runner.run(plan);
-  const std::size_t half = beside_long.bytes().size() / 2;
-  CHECK(std::ranges::equal(outputs.at("out").bytes().first(half), beside_long.bytes().first(half)));
-  const HostBinding host(workload);
-  CHECK(Verifier(host).check(outputs).failure == "");
-  CHECK(runner.last_run_ms() > 0);
-}
+TEST_CASE("with fixed split-KV boundaries, the rest of the batch cannot change a bit") { check_fixed_splits(1500); }
 
 TEST_CASE("a config that cannot fit is refused before it is compiled") {
   const Runner runner(device(), make("dtype = f32", "q_len=64,heads=1,head_dim=256"));
